@@ -1,0 +1,66 @@
+//! Receptive fields: how much of the input each output position can see.
+
+use super::{Graph, Op, Shape, adaptive_range};
+
+/// In input pixels, for the height and then the width.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Field {
+    pub size: [u64; 2],
+    /// The distance between neighbouring positions: the stride so far.
+    pub stride: [u64; 2],
+    /// Where the first position's field starts; negative in the padding.
+    pub start: [i64; 2],
+}
+
+impl Field {
+    const PIXEL: Self = Self { size: [1; 2], stride: [1; 2], start: [0; 2] };
+
+    fn slide(&mut self, axis: usize, span: usize, stride: usize, padding: i64) {
+        let step = self.stride[axis];
+        self.size[axis] = self.size[axis].saturating_add(step.saturating_mul(span as u64 - 1));
+        self.start[axis] = self.start[axis].saturating_sub(padding.saturating_mul(step.min(i64::MAX as u64) as i64));
+        self.stride[axis] = step.saturating_mul(stride as u64);
+    }
+
+    fn widest(mut self, other: Self) -> Self {
+        for axis in 0..2 {
+            if other.size[axis] > self.size[axis] {
+                (self.size[axis], self.start[axis]) = (other.size[axis], other.start[axis]);
+            }
+            self.stride[axis] = self.stride[axis].max(other.stride[axis]);
+        }
+        self
+    }
+}
+
+impl Graph {
+    /// Each node's field: the largest over branches, not counting gates. It is unknown after an opaque operation.
+    pub fn fields(&self) -> Vec<Option<Field>> {
+        let mut fields = vec![Some(Field::PIXEL)];
+        for (id, node) in self.layers() {
+            let inputs = node.data_inputs().iter().map(|&input| fields[input]);
+            let joined = inputs.reduce(|a, b| Some(a?.widest(b?))).flatten();
+            let known = node.shape != Shape::Unknown && !matches!(node.op, Op::Opaque(_));
+            let field = joined.filter(|_| known).map(|mut field| {
+                for (axis, side) in self.input_of(id).size().into_iter().enumerate() {
+                    match (&node.op, node.op.window()) {
+                        (_, Some(window)) => {
+                            field.slide(axis, window.span(axis), window.stride[axis], window.padding[axis][0] as i64);
+                        }
+                        (Op::AdaptiveAvgPool(pooled), _) => {
+                            // The pattern of uneven windows shows its widest early.
+                            let spans = (0..pooled[axis].min(1024)).map(|out| adaptive_range(out, pooled[axis], side).len());
+                            field.slide(axis, spans.max().unwrap_or(1), (side / pooled[axis]).max(1), 0);
+                        }
+                        (Op::Flatten, _) => field.slide(axis, side, side, 0),
+                        (Op::Pad(pad), _) => field.slide(axis, 1, 1, pad.size[axis][0] as i64),
+                        _ => {}
+                    }
+                }
+                field
+            });
+            fields.push(field);
+        }
+        fields
+    }
+}

@@ -1,0 +1,255 @@
+//! A network as shapes and operations, with no tensors: what every other module talks about.
+
+mod builder;
+mod field;
+mod op;
+mod shape;
+mod stages;
+mod tensors;
+mod toggles;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use builder::{Builder, MAX_LAYERS};
+pub use field::Field;
+pub use op::{Activation, Bias, Conv, Init, Linear, Lrn, Norm, Op, Opaque, Pad};
+pub use shape::{MAX_INPUT_SIDE, Shape, Window, adaptive_range};
+pub use stages::Stage;
+pub use tensors::{Role, Tensor, TensorSpec, Weights};
+pub use toggles::{Toggle, ToggleState, Toggles};
+
+pub type NodeId = usize;
+pub type ScopeId = usize;
+
+/// The node that stands for the network's input.
+pub const INPUT: NodeId = 0;
+/// The scope that holds the whole network.
+pub const ROOT: ScopeId = 0;
+
+/// Nodes in the order of execution, and a tree of scopes, each over a run of them.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    pub scopes: Vec<Scope>,
+    pub outputs: Vec<NodeId>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Node {
+    /// The name within its scope.
+    pub name: String,
+    /// The dotted name that weights are stored under.
+    pub path: String,
+    pub op: Op,
+    pub inputs: Vec<NodeId>,
+    pub shape: Shape,
+    pub scope: ScopeId,
+    pub cost: Cost,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Scope {
+    pub head: ScopeHead,
+    pub path: String,
+    pub parent: Option<ScopeId>,
+    pub children: Vec<Item>,
+    pub nodes: Range<NodeId>,
+    pub cost: Cost,
+}
+
+/// What a scope is, apart from its contents.
+#[derive(Debug, Clone, PartialEq, Default)]
+pub struct ScopeHead {
+    /// Empty for a scope that adds nothing to its layers' names.
+    pub name: String,
+    pub kind: ScopeKind,
+    /// The named block that this scope is an instance of.
+    pub block: Option<Arc<Block>>,
+}
+
+impl ScopeHead {
+    pub fn new(name: impl Into<String>, kind: ScopeKind) -> Self {
+        Self { name: name.into(), kind, block: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Block {
+    pub name: String,
+    pub about: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum ScopeKind {
+    #[default]
+    Sequence,
+    /// A sequence whose children are the copies of one body.
+    Repeat,
+    /// A [`Branch`](Self::Branch), maybe a [`Shortcut`](Self::Shortcut), and last the addition, whose first input is
+    /// the branch's.
+    Residual,
+    /// Branches, and last the concatenation or sum that joins them.
+    Parallel,
+    /// A branch, and last the product of the scope's input and that branch.
+    Gate,
+    /// Two prepared inputs, the nodes of a genotype, and last their concatenation.
+    Cell,
+    Branch,
+    Shortcut,
+}
+
+impl ScopeKind {
+    /// Whether the scope's children run side by side and meet in its last node.
+    pub fn is_join(self) -> bool {
+        matches!(self, Self::Residual | Self::Parallel | Self::Gate)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Item {
+    Node(NodeId),
+    Scope(ScopeId),
+}
+
+/// Counts for one sample.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Cost {
+    pub params: u64,
+    pub macs: u64,
+    /// Batch norm's running statistics, which are stored but not trained.
+    pub statistics: u64,
+    /// Values that the layers write out.
+    pub activations: u64,
+    /// Layers whose cost is not known, and so missing from the other figures.
+    pub unknown: u64,
+}
+
+impl Cost {
+    pub fn checked_add(self, other: Self) -> Option<Self> {
+        Some(Self {
+            params: self.params.checked_add(other.params)?,
+            macs: self.macs.checked_add(other.macs)?,
+            statistics: self.statistics.checked_add(other.statistics)?,
+            activations: self.activations.checked_add(other.activations)?,
+            unknown: self.unknown + other.unknown,
+        })
+    }
+}
+
+impl std::iter::Sum for Cost {
+    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
+        // The builder has checked that the whole graph fits, so any part of it does.
+        costs.fold(Self::default(), |total, cost| total.checked_add(cost).unwrap_or(total))
+    }
+}
+
+impl Graph {
+    pub fn input(&self) -> &Shape {
+        &self.nodes[INPUT].shape
+    }
+
+    /// The shape of the first output.
+    pub fn output(&self) -> &Shape {
+        &self.nodes[self.outputs[0]].shape
+    }
+
+    pub fn total(&self) -> Cost {
+        self.scopes[ROOT].cost
+    }
+
+    /// Every node but the input.
+    pub fn layers(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> + Clone {
+        self.nodes.iter().enumerate().skip(1)
+    }
+
+    pub fn find(&self, path: &str) -> Option<Item> {
+        let node = self.layers().find(|(_, node)| node.path == path).map(|(id, _)| Item::Node(id));
+        let named = |scope: &Scope| !scope.head.name.is_empty() && scope.path == path;
+        node.or_else(|| self.scopes.iter().position(named).map(Item::Scope))
+    }
+
+    /// The shape of a node's first input.
+    pub fn input_of(&self, id: NodeId) -> &Shape {
+        &self.nodes[self.nodes[id].inputs.first().copied().unwrap_or(id)].shape
+    }
+
+    /// For each node, the nodes that read it.
+    pub fn consumers(&self) -> Vec<Vec<NodeId>> {
+        let mut consumers = vec![Vec::new(); self.nodes.len()];
+        for (id, node) in self.layers() {
+            node.inputs.iter().for_each(|&input| consumers[input].push(id));
+        }
+        consumers
+    }
+
+    /// The scopes around an item, innermost first.
+    pub fn ancestors(&self, item: Item) -> impl Iterator<Item = ScopeId> {
+        let parent = match item {
+            Item::Node(id) => Some(self.nodes[id].scope),
+            Item::Scope(id) => self.scopes[id].parent,
+        };
+        std::iter::successors(parent, |&scope| self.scopes[scope].parent)
+    }
+
+    pub fn nodes_of(&self, item: Item) -> Range<NodeId> {
+        match item {
+            Item::Node(id) => id..id + 1,
+            Item::Scope(id) => self.scopes[id].nodes.clone(),
+        }
+    }
+
+    /// The node whose value is the item's result.
+    pub fn last_node(&self, item: Item) -> NodeId {
+        self.nodes_of(item).end - 1
+    }
+
+    pub fn cost_of(&self, item: Item) -> Cost {
+        match item {
+            Item::Node(id) => self.nodes[id].cost,
+            Item::Scope(id) => self.scopes[id].cost,
+        }
+    }
+
+    pub fn path_of(&self, item: Item) -> &str {
+        match item {
+            Item::Node(id) => &self.nodes[id].path,
+            Item::Scope(id) => &self.scopes[id].path,
+        }
+    }
+
+    /// The number of weighted layers on the longest path: the "56" of a 56-layer network.
+    pub fn depth(&self) -> usize {
+        let mut depths = vec![0; self.nodes.len()];
+        for (id, node) in self.layers() {
+            let deepest = node.data_inputs().iter().map(|&input| depths[input]).max().unwrap_or(0);
+            depths[id] = deepest + usize::from(node.op.is_weighted());
+        }
+        self.outputs.iter().map(|&output| depths[output]).max().unwrap_or(0)
+    }
+
+    /// The same network ending in class scores, if it ends in a feature map: pooled, then through a linear layer.
+    pub fn with_head(&self, classes: usize) -> Result<Option<Self>, String> {
+        if self.output().dims().len() != 3 {
+            return Ok(None);
+        }
+        let mut builder = Builder::resume(self);
+        let taken = |name: &String| self.find(name).is_some();
+        let name = (1..).map(|n| "added_".repeat(n) + "head").find(|name| !taken(name)).unwrap_or_default();
+        builder.open(ScopeHead::new(name, ScopeKind::Sequence));
+        let mut last = self.outputs[0];
+        let linear = Op::Linear(Linear { out: classes, bias: Bias::fixed(true), init: Init::Uniform });
+        for (name, op) in [("pool", Op::AdaptiveAvgPool([1, 1])), ("flatten", Op::Flatten), ("fc", linear)] {
+            last = builder.add(name, op, &[last])?;
+        }
+        builder.close();
+        Ok(Some(builder.finish(vec![last])))
+    }
+}
+
+impl Node {
+    /// The inputs that carry the signal, leaving out a gate's.
+    pub fn data_inputs(&self) -> &[NodeId] {
+        if self.op == Op::Scale { &self.inputs[..1] } else { &self.inputs }
+    }
+}

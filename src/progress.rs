@@ -1,0 +1,33 @@
+//! How far a slow job has come, shared between the thread that does it and the one that shows it.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+#[derive(Debug, Default)]
+pub struct Progress {
+    done: AtomicU64,
+    total: AtomicU64,
+    cancelled: AtomicBool,
+}
+
+impl Progress {
+    /// Starts counting again, towards `total` units of work.
+    pub fn start(&self, total: u64) {
+        self.done.store(0, Relaxed);
+        self.total.store(total, Relaxed);
+    }
+
+    /// Counts finished work, and fails once the job has been cancelled.
+    pub fn advance(&self, units: u64) -> anyhow::Result<()> {
+        self.done.fetch_add(units, Relaxed);
+        anyhow::ensure!(!self.cancelled.load(Relaxed), "cancelled");
+        Ok(())
+    }
+
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
+    pub fn fraction(&self) -> f64 {
+        (self.done.load(Relaxed) as f64 / self.total.load(Relaxed).max(1) as f64).min(1.0)
+    }
+}
