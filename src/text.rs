@@ -111,7 +111,8 @@ mod tests {
     #[test]
     fn typos_find_their_word() {
         let known = ["conv", "concat", "batch_norm", "stride"];
-        for (typo, meant) in [("cnov", "conv"), ("Conv2d", "conv"), ("batchnorm", "batch_norm"), ("strides", "stride")] {
+        for (typo, meant) in [("cnov", "conv"), ("Conv2d", "conv"), ("batchnorm", "batch_norm"), ("strides", "stride")]
+        {
             assert_eq!(nearest(typo, &known).as_deref(), Some(meant));
         }
         assert_eq!(nearest("zebra", &known), None);

@@ -46,7 +46,14 @@ impl Builder {
         let (start, id, path) = (self.graph.nodes.len(), self.graph.scopes.len(), self.path_for(&head.name));
         head.name = text::plain(&head.name).into_owned();
         let parent = Some(self.current);
-        self.graph.scopes.push(Scope { head, path, parent, children: vec![], nodes: start..start, cost: Cost::default() });
+        self.graph.scopes.push(Scope {
+            head,
+            path,
+            parent,
+            children: vec![],
+            nodes: start..start,
+            cost: Cost::default(),
+        });
         self.current = id;
     }
 

@@ -49,7 +49,8 @@ impl Graph {
                         }
                         (Op::AdaptiveAvgPool(pooled), _) => {
                             // The pattern of uneven windows shows its widest early.
-                            let spans = (0..pooled[axis].min(1024)).map(|out| adaptive_range(out, pooled[axis], side).len());
+                            let spans =
+                                (0..pooled[axis].min(1024)).map(|out| adaptive_range(out, pooled[axis], side).len());
                             field.slide(axis, spans.max().unwrap_or(1), (side / pooled[axis]).max(1), 0);
                         }
                         (Op::Flatten, _) => field.slide(axis, side, side, 0),

@@ -13,7 +13,10 @@ pub enum Op {
     LocalResponseNorm(Lrn),
     Activation(Activation),
     MaxPool(Window),
-    AvgPool { window: Window, count_include_pad: bool },
+    AvgPool {
+        window: Window,
+        count_include_pad: bool,
+    },
     AdaptiveAvgPool([usize; 2]),
     Flatten,
     Dropout(f64),
@@ -24,8 +27,13 @@ pub enum Op {
     Concat,
     /// The first input times the second, which has the same shape or one value for each channel.
     Scale,
-    Slice { start: usize, channels: usize },
-    Shuffle { groups: usize },
+    Slice {
+        start: usize,
+        channels: usize,
+    },
+    Shuffle {
+        groups: usize,
+    },
     Pad(Pad),
     /// An imported operation that is shown and counted, but cannot run.
     Opaque(Opaque),
@@ -172,7 +180,9 @@ impl Op {
     pub fn as_conv(&self) -> Option<Conv> {
         match *self {
             Self::Conv(conv) => Some(conv),
-            Self::Linear(Linear { out, bias, init }) => Some(Conv { out, window: Window::POINT, groups: 1, bias, init }),
+            Self::Linear(Linear { out, bias, init }) => {
+                Some(Conv { out, window: Window::POINT, groups: 1, bias, init })
+            }
             _ => None,
         }
     }
@@ -234,7 +244,9 @@ impl Op {
                 size = window.output(size)?;
                 if let Some(axis) = (0..2).find(|&axis| window.padding[axis][0] > window.span(axis) / 2) {
                     let (padding, kernel) = (window.padding[axis][0], window.span(axis));
-                    return Err(format!("a pool's padding is at most half its kernel: {padding} is too much for {kernel}"));
+                    return Err(format!(
+                        "a pool's padding is at most half its kernel: {padding} is too much for {kernel}"
+                    ));
                 }
             }
             Self::AdaptiveAvgPool(pooled) => size = pooled,

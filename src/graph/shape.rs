@@ -91,7 +91,13 @@ impl Window {
     pub const POINT: Self = Self::square(1, 1, 0);
 
     pub const fn square(kernel: usize, stride: usize, padding: usize) -> Self {
-        Self { kernel: [kernel; 2], stride: [stride; 2], dilation: [1; 2], padding: [[padding; 2]; 2], ceil_mode: false }
+        Self {
+            kernel: [kernel; 2],
+            stride: [stride; 2],
+            dilation: [1; 2],
+            padding: [[padding; 2]; 2],
+            ceil_mode: false,
+        }
     }
 
     pub fn taps(&self) -> usize {

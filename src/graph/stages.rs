@@ -23,7 +23,8 @@ impl Graph {
             let (nodes, last) = (self.nodes_of(unit), self.last_node(unit));
             let shape = &self.nodes[last].shape;
             let is_map = shape.dims().len() == 3 && shape.size() != [1, 1];
-            let stride = fields[last].map_or(self.input().size()[0] as f64 / shape.size()[0] as f64, |f| f.stride[0] as f64);
+            let stride =
+                fields[last].map_or(self.input().size()[0] as f64 / shape.size()[0] as f64, |f| f.stride[0] as f64);
             let halvings = is_map.then(|| stride.log2().round().max(0.0) as u32);
             match stages.last_mut() {
                 Some(stage) if stage.halvings == halvings => {

@@ -35,7 +35,8 @@ impl Graph {
             (Role::RunningMean, "running_mean"),
             (Role::RunningVar, "running_var"),
         ];
-        let spec = |(shape, (role, suffix))| TensorSpec { node: id, role, name: format!("{}.{suffix}", node.path), shape };
+        let spec =
+            |(shape, (role, suffix))| TensorSpec { node: id, role, name: format!("{}.{suffix}", node.path), shape };
         shapes.into_iter().zip(roles).map(spec).collect()
     }
 

@@ -55,7 +55,8 @@ impl Graph {
         let can_norm = has_norm || has(|op| matches!(op, Op::Conv(_)));
         let norm = state(Toggle::BatchNorm, has_norm, lacking(can_norm, "this network has no convolutions"));
         let zero = state(Toggle::ZeroInit, false, lacking(residual.on, "without shortcuts it would kill the network"));
-        let drops = has(|op| matches!(op, Op::Dropout(_))) || residual.on && has(|op| matches!(op, Op::StochasticDepth(_)));
+        let drops =
+            has(|op| matches!(op, Op::Dropout(_))) || residual.on && has(|op| matches!(op, Op::StochasticDepth(_)));
         let dropout = state(Toggle::Dropout, true, lacking(drops, "this network has no dropout"));
 
         let mut rewrite = Rewrite {
@@ -70,7 +71,9 @@ impl Graph {
             rewrite.bypassed[id] = match node.op {
                 Op::BatchNorm(_) => !norm.on,
                 // Without its shortcut, a dropped branch would leave nothing at all.
-                Op::Dropout(_) | Op::StochasticDepth(_) => !dropout.on || !residual.on && matches!(node.op, Op::StochasticDepth(_)),
+                Op::Dropout(_) | Op::StochasticDepth(_) => {
+                    !dropout.on || !residual.on && matches!(node.op, Op::StochasticDepth(_))
+                }
                 _ => false,
             };
         }
