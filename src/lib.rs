@@ -1,5 +1,8 @@
 //! A terminal explorer for convolutional networks. `docs/architecture.md` describes the modules.
 
 pub mod graph;
+pub mod preset;
 pub mod progress;
+pub mod run;
 pub mod text;
+pub mod yaml;

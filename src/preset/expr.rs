@@ -1,0 +1,204 @@
+//! Values and the arithmetic on them. Expressions are Jinja's, which read like Python's.
+
+use std::sync::{Arc, LazyLock};
+
+use itertools::Itertools;
+use minijinja::value::{Object, Rest, ValueKind};
+use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value};
+
+use crate::text;
+use crate::yaml::{self, Result, Yaml};
+
+const MAX_EXPRESSION: usize = 400;
+const MAX_ITEMS: usize = 100_000;
+const FUNCTIONS: [&str; 9] = ["min", "max", "sum", "len", "ceil", "floor", "int", "round", "make_divisible"];
+
+static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut engine = Environment::empty();
+    engine.set_undefined_behavior(UndefinedBehavior::Strict);
+    engine.add_function("min", |values: Rest<Value>| numbers(&values).map(|all| number(all.fold(f64::MAX, f64::min))));
+    engine.add_function("max", |values: Rest<Value>| numbers(&values).map(|all| number(all.fold(f64::MIN, f64::max))));
+    engine.add_function("sum", |values: Rest<Value>| numbers(&values).map(|all| number(all.sum())));
+    engine.add_function("len", |list: Value| list.len().unwrap_or(1));
+    engine.add_function("ceil", |x: f64| number(x.ceil()));
+    engine.add_function("floor", |x: f64| number(x.floor()));
+    engine.add_function("int", |x: f64| number(x.trunc()));
+    engine.add_function("round", |x: f64| number(x.round_ties_even()));
+    // The nearest multiple of `step`, but never more than a tenth below `x`: how the mobile networks round widths.
+    engine.add_function("make_divisible", |x: f64, step: Option<f64>| {
+        let step = step.unwrap_or(8.0);
+        let nearest = (((x + step / 2.0) / step).floor() * step).max(step);
+        number(if nearest < 0.9 * x { nearest + step } else { nearest })
+    });
+    engine
+});
+
+/// A whole number where it is one, so that it prints and indexes as such.
+pub(super) fn number(x: f64) -> Value {
+    if x.fract() == 0.0 && x.abs() < 9e15 { Value::from(x as i64) } else { Value::from(x) }
+}
+
+pub(super) fn as_number(value: &Value) -> Option<f64> {
+    value.is_number().then(|| f64::try_from(value.clone()).ok()).flatten()
+}
+
+pub(super) fn as_list(value: &Value) -> Option<Vec<Value>> {
+    let is_list = matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable);
+    is_list.then(|| value.try_iter().ok().map(|items| items.take(MAX_ITEMS).collect())).flatten()
+}
+
+fn numbers(values: &[Value]) -> std::result::Result<std::vec::IntoIter<f64>, minijinja::Error> {
+    let flat = values.iter().flat_map(|value| as_list(value).unwrap_or_else(|| vec![value.clone()]));
+    let all: Option<Vec<f64>> = flat.map(|value| as_number(&value)).collect();
+    all.map(Vec::into_iter).ok_or_else(|| minijinja::Error::new(ErrorKind::InvalidOperation, "this takes numbers"))
+}
+
+/// A number, a boolean, or a size such as `3x3`.
+pub(super) fn constant(text: &str) -> Option<Value> {
+    if let Ok(whole) = text.parse::<i64>() {
+        return Some(whole.into());
+    }
+    if text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) {
+        let sides = || {
+            text.split(['x', '×']).map(|side| side.parse::<u32>().ok().filter(|&n| n > 0)).collect::<Option<Vec<_>>>()
+        };
+        return text
+            .parse::<f64>()
+            .ok()
+            .filter(|x| x.is_finite())
+            .map(Value::from)
+            .or_else(|| sides().map(Value::from));
+    }
+    ["false", "true"].iter().position(|word| word.eq_ignore_ascii_case(text)).map(|index| (index == 1).into())
+}
+
+pub(super) fn is_word(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_alphabetic() || c == '_') && text.chars().all(|c| c.is_alphanumeric() || c == '_')
+}
+
+/// Turns a tree into a value, reading each scalar with `scalar`.
+fn convert(yaml: &Yaml, scalar: &dyn Fn(&Yaml, &str) -> Result<Value>) -> Result<Value> {
+    Ok(match &*yaml.value {
+        yaml::Value::Null => Value::from(()),
+        yaml::Value::Scalar(text) => scalar(yaml, text.trim())?,
+        yaml::Value::List(items) => items.iter().map(|item| convert(item, scalar)).collect::<Result<Vec<_>>>()?.into(),
+        yaml::Value::Map(map) => {
+            let pairs = map.iter().map(|(key, entry)| Ok((key.clone(), convert(&entry.value, scalar)?)));
+            Value::from_pairs(pairs.collect::<Result<Vec<_>>>()?)
+        }
+    })
+}
+
+/// The value as it is written, with nothing evaluated.
+pub(super) fn literal(yaml: &Yaml) -> Result<Value> {
+    convert(yaml, &|_, text| Ok(constant(text).unwrap_or_else(|| text.into())))
+}
+
+/// The variables in reach of an expression.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Env(Arc<Frame>);
+
+#[derive(Debug, Default)]
+struct Frame {
+    variables: Vec<(String, Value)>,
+    outer: Option<Arc<Frame>>,
+}
+
+impl Frame {
+    fn visible(&self) -> impl Iterator<Item = &(String, Value)> {
+        std::iter::successors(Some(self), |frame| frame.outer.as_deref()).flat_map(|frame| frame.variables.iter().rev())
+    }
+}
+
+impl Object for Frame {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        Env(self.clone()).get(key.as_str()?)
+    }
+}
+
+impl Env {
+    pub fn with<S: Into<String>>(&self, variables: impl IntoIterator<Item = (S, Value)>) -> Self {
+        let variables = variables.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        Self(Arc::new(Frame { variables, outer: Some(self.0.clone()) }))
+    }
+
+    /// Adds the values under `holder`'s `let`, each of which sees the ones before it.
+    pub fn with_lets(&self, holder: &Yaml) -> Result<Self> {
+        let lets = holder.section("let")?;
+        if lets.len() > 256 {
+            return Err(holder.error("`let` holds at most 256 values"));
+        }
+        lets.iter().try_fold(self.clone(), |env, (name, entry)| Ok(env.with([(name, env.eval(&entry.value)?)])))
+    }
+
+    pub fn get(&self, name: &str) -> Option<Value> {
+        self.0.visible().find(|(known, _)| known == name).map(|(_, value)| value.clone())
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        self.0.visible().map(|(name, _)| name.as_str()).unique().collect()
+    }
+
+    pub fn eval(&self, yaml: &Yaml) -> Result<Value> {
+        let value = convert(yaml, &|at, text| self.eval_text(text).map_err(|message| at.error(message)))?;
+        if fits(&value, &mut { MAX_ITEMS }, 0) { Ok(value) } else { Err(yaml.error("this value is too large")) }
+    }
+
+    /// A word that names no variable stands for itself.
+    fn eval_text(&self, text: &str) -> std::result::Result<Value, String> {
+        if let Some(value) = constant(text) {
+            return Ok(value);
+        }
+        if is_word(text) {
+            return Ok(self.get(text).unwrap_or_else(|| text.into()));
+        }
+        if text.len() > MAX_EXPRESSION {
+            return Err(format!("an expression is at most {MAX_EXPRESSION} characters; name its parts under `let`"));
+        }
+        let reason = |error: &minijinja::Error| error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
+        let expression = ENGINE.compile_expression(text).map_err(|error| {
+            let cut = text.matches('(').count() > text.matches(')').count();
+            let hint = if cut { "; inside { } or [ ], put quotes around an expression that has commas" } else { "" };
+            format!("cannot read the expression `{text}`: {}{hint}", reason(&error))
+        })?;
+        let result = expression.eval(Value::from_dyn_object(self.0.clone()));
+        if let Some(value) = result.as_ref().ok().filter(|value| !value.is_undefined()) {
+            return Ok(value.clone());
+        }
+        let known = [self.names(), FUNCTIONS.to_vec()].concat();
+        let stranger =
+            expression.undeclared_variables(false).into_iter().filter(|name| !known.contains(&name.as_str())).min();
+        Err(match (stranger, result) {
+            (Some(name), _) if text.contains("==") => {
+                format!("{} (a word needs quotes: '{name}')", text::unknown("name", &name, &known))
+            }
+            (Some(name), _) => text::unknown("name", &name, &known),
+            (None, Ok(_)) => format!("`{text}` has no value; is an index past the end of its list?"),
+            (None, Err(error)) => format!("cannot work out `{text}`: {}", reason(&error)),
+        })
+    }
+
+    /// Text with each `{expression}` replaced by its value.
+    pub fn interpolate(&self, yaml: &Yaml) -> Result<String> {
+        let (mut rest, mut text) = (yaml.scalar("a name")?, String::new());
+        while let Some((before, after)) = rest.split_once('{') {
+            let (expression, after) = after.split_once('}').ok_or_else(|| yaml.error("this `{` is never closed"))?;
+            text = format!("{text}{before}{}", self.eval(&yaml.with(yaml::Value::Scalar(expression.to_owned())))?);
+            rest = after;
+        }
+        Ok(text + rest)
+    }
+}
+
+/// Whether a value stays within `budget` items, so that doubling one through `let` cannot exhaust memory.
+fn fits(value: &Value, budget: &mut usize, depth: usize) -> bool {
+    let cost = 1 + value.as_str().map_or(0, str::len) / 8;
+    let Some(left) = budget.checked_sub(cost).filter(|_| depth < 32) else { return false };
+    *budget = left;
+    let is_map = value.kind() == ValueKind::Map;
+    let children = value.as_object().and_then(|_| value.try_iter().ok());
+    children.into_iter().flatten().all(|item| {
+        let item = if is_map { value.get_item(&item).unwrap_or_default() } else { item };
+        fits(&item, budget, depth + 1)
+    })
+}

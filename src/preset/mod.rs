@@ -1,0 +1,216 @@
+//! The preset language: from YAML to a graph. `docs/presets.md` describes it.
+
+mod args;
+mod blocks;
+mod catalogue;
+mod cell;
+mod document;
+mod expand;
+mod expr;
+mod joins;
+mod knobs;
+mod leaves;
+mod names;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use catalogue::{built_in_file, built_in_folder, names};
+pub use knobs::Knob;
+
+use self::expr::Env;
+use crate::graph::{Graph, Shape, Toggle, ToggleState, Toggles};
+use crate::run::{Overrides, Settings};
+use crate::text;
+use crate::yaml::{self, File, Value, Yaml};
+
+const DEFAULT_CLASSES: usize = 10;
+
+/// A preset with everything that it extends and uses folded in.
+#[derive(Debug, Clone)]
+pub struct Preset {
+    pub about: About,
+    /// The files that it was read from, its own first.
+    pub files: Vec<Arc<File>>,
+    /// Its own file's contents.
+    own: Yaml,
+    full: Yaml,
+    mini: Option<Yaml>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct About {
+    pub idea: String,
+    pub year: Option<u32>,
+    pub source: String,
+    /// How it departs from the source.
+    pub differs: String,
+}
+
+/// What a user may change without editing the file.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Choices {
+    pub mini: bool,
+    pub input: Option<[usize; 3]>,
+    /// Knobs, toggles and `classes`.
+    pub set: Overrides,
+}
+
+#[derive(Debug, Clone)]
+pub struct Network {
+    pub graph: Graph,
+    pub knobs: Vec<Knob>,
+    pub toggles: [ToggleState; 4],
+    pub classes: usize,
+    pub recipe: Settings,
+}
+
+impl Preset {
+    pub fn built_in(name: &str) -> anyhow::Result<Self> {
+        let file = built_in_file(name).ok_or_else(|| anyhow::anyhow!(catalogue::unknown(name)))?;
+        Ok(Self::parse(&file)?)
+    }
+
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        Ok(Self::parse(&File::read(path)?)?)
+    }
+
+    pub fn parse(file: &Arc<File>) -> yaml::Result<Self> {
+        let mut files = Vec::new();
+        let (own, full) = document::load(file, &mut files)?;
+        for key in ["input", "layers"] {
+            full.need(key, "a preset")?;
+        }
+        let year =
+            |year: &Yaml| year.scalar("`year`")?.parse().map_err(|_| year.error("`year` must be a whole number"));
+        let about = About {
+            idea: full.prose("about")?,
+            year: full.get("year").map(year).transpose()?,
+            source: full.prose("source")?,
+            differs: full.prose("differs")?,
+        };
+        let mini = full.get("mini").map(|mini| document::merge(&full, mini).replacing("mini", None));
+        Ok(Self { about, files, own, full, mini })
+    }
+
+    pub fn has_mini(&self) -> bool {
+        self.mini.is_some()
+    }
+
+    /// The user's files that this preset was read from.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.files.iter().filter_map(|file| file.path.clone()).collect()
+    }
+
+    fn form(&self, choices: &Choices) -> &Yaml {
+        self.mini.as_ref().filter(|_| choices.mini).unwrap_or(&self.full)
+    }
+
+    pub fn build(&self, choices: &Choices) -> anyhow::Result<Network> {
+        let document = self.form(choices);
+        let mut values = Values::new(document)?;
+        for (key, value) in &choices.set {
+            values.set(key, value).map_err(anyhow::Error::msg)?;
+        }
+        let caller = &self.own.get("extends").unwrap_or(&self.own).place;
+        let graph = self.expand(document, &values, choices.input).map_err(|error| error.seen_from(caller))?;
+        let (graph, toggles) = graph.toggled(values.toggles).map_err(|message| caller.error(message))?;
+        Ok(Network { graph, knobs: values.knobs, toggles, classes: values.classes, recipe: recipe(document)? })
+    }
+
+    fn expand(&self, document: &Yaml, values: &Values, input: Option<[usize; 3]>) -> yaml::Result<Graph> {
+        let mut variables = vec![("classes".to_owned(), values.classes.into())];
+        for knob in &values.knobs {
+            variables.push((knob.name.clone(), knob.variable()?));
+        }
+        let env = Env::default().with(variables).with_lets(document)?;
+        let written = document.need("input", "a preset")?;
+        let input = match input {
+            Some(input) => input,
+            None => args::Arg::new("input", written, &env).wholes(1)?.try_into().map_err(|_| {
+                written.error("`input` is [channels, height, width], such as [3, 32, 32], with no batch")
+            })?,
+        };
+        expand::expand(document, &self.own, Shape::input(input).map_err(|message| written.error(message))?, &env)
+    }
+
+    /// One file that gives this preset with `choices` as its defaults, and needs no other file of the user's.
+    pub fn to_yaml(&self, choices: &Choices) -> String {
+        let mut document = self.form(choices).clone();
+        let scalar = |text: &str| self.own.with(Value::Scalar(text.to_owned()));
+        if let Some(input) = choices.input {
+            let sides = input.map(|side| scalar(&side.to_string()));
+            document = document.replacing("input", Some(self.own.with(Value::List(sides.into()))));
+        }
+        for (key, value) in &choices.set {
+            let set = document.get("set").unwrap_or(&scalar("")).replacing(key, Some(scalar(value)));
+            document = document.replacing("set", Some(set));
+            // What the user chose also beats the mini form, as it did before saving.
+            if let Some((mini, set)) = document.get("mini").and_then(|mini| Some((mini, mini.get("set")?))) {
+                document = document.replacing("mini", Some(mini.replacing("set", Some(set.replacing(key, None)))));
+            }
+        }
+        document::in_order(&document).to_text()
+    }
+}
+
+/// Everything that `--set` can change.
+struct Values {
+    knobs: Vec<Knob>,
+    toggles: Toggles,
+    classes: usize,
+}
+
+impl Values {
+    fn new(document: &Yaml) -> yaml::Result<Self> {
+        let knobs = document.section("knobs")?.iter().map(|(name, entry)| Knob::new(name, entry));
+        let mut values =
+            Self { knobs: knobs.collect::<yaml::Result<_>>()?, toggles: [None; 4], classes: DEFAULT_CLASSES };
+        let classes = document.get("classes").map(|classes| ("classes", classes));
+        let set = document.section("set")?.iter().map(|(key, entry)| (key.as_str(), &entry.value));
+        for (key, value) in classes.into_iter().chain(set) {
+            let text = value.as_scalar().map_or_else(|| value.flow(), str::to_owned);
+            values.set(key, &text).map_err(|message| value.error(message))?;
+        }
+        Ok(values)
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        if let Some(knob) = self.knobs.iter_mut().find(|knob| knob.name == key) {
+            return knob.set(value);
+        }
+        if key == "classes" {
+            let classes = value.trim().parse().ok().filter(|classes| (1..=1_000_000).contains(classes));
+            self.classes =
+                classes.ok_or_else(|| format!("classes must be a whole number from 1 to 1,000,000, not `{value}`"))?;
+            return Ok(());
+        }
+        if set_toggle(&mut self.toggles, key, value)? {
+            return Ok(());
+        }
+        let knobs = self.knobs.iter().map(|knob| knob.name.as_str());
+        Err(text::unknown(
+            "knob",
+            key,
+            &knobs.chain(["classes"]).chain(Toggle::ALL.map(Toggle::key)).collect::<Vec<_>>(),
+        ))
+    }
+}
+
+/// Sets the toggle named `key`, and says whether there is one.
+pub fn set_toggle(toggles: &mut Toggles, key: &str, value: &str) -> Result<bool, String> {
+    let Some(toggle) = Toggle::from_key(key) else { return Ok(false) };
+    toggles[toggle as usize] = Some(knobs::switch(key, value)?);
+    Ok(true)
+}
+
+fn recipe(document: &Yaml) -> yaml::Result<Settings> {
+    let mut pairs = Overrides::new();
+    for (key, entry) in document.section("train")? {
+        let value = entry.value.scalar(&format!("`{key}`"))?;
+        let place = if Settings::KEYS.contains(&key.as_str()) { &entry.value.place } else { &entry.key };
+        Settings::default().set(key, value).map_err(|message| place.error(message))?;
+        pairs.insert(key.clone(), value.to_owned());
+    }
+    Settings::default().with(&pairs).map_err(|message| document.error(message))
+}
