@@ -1,0 +1,73 @@
+//! The resources that loading takes: cores and memory.
+
+use std::sync::Mutex;
+use std::{panic, thread};
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+
+use crate::memory::available_memory;
+use crate::text;
+
+pub fn threads() -> usize {
+    thread::available_parallelism().map_or(1, |cores| cores.get().min(8))
+}
+
+/// How many images of `bytes` each make a job: enough to outweigh handing it out, few enough to stay in the cache.
+pub fn images_per_job(bytes: usize) -> usize {
+    ((128 << 10) / bytes).max(1)
+}
+
+/// Maps `jobs` on all cores, keeping their order and stopping at the first error.
+///
+/// One thread at a time advances `jobs`, so it can read a stream while the other threads work.
+pub fn in_parallel<J, R: Send>(
+    jobs: impl Iterator<Item = J> + Send,
+    work: impl Fn(J) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let queue = Mutex::new(Some(jobs.enumerate()));
+    let next = || queue.lock().ok()?.as_mut()?.next();
+    let worker = || {
+        let mut results = Vec::new();
+        while let Some((index, job)) = next() {
+            let result = work(job);
+            if result.is_err()
+                && let Ok(mut queue) = queue.lock()
+            {
+                *queue = None;
+            }
+            results.push((index, result));
+        }
+        results
+    };
+    let mut results = thread::scope(|scope| {
+        let others = (1..threads()).map(|_| scope.spawn(worker)).collect_vec();
+        let mut results = worker();
+        for other in others {
+            results.extend(other.join().unwrap_or_else(|payload| panic::resume_unwind(payload)));
+        }
+        results
+    });
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Refuses `count` images of `shape` beforehand when they would not fit.
+pub fn ensure_room_for_images(count: usize, shape: [usize; 3], value_bytes: usize) -> Result<()> {
+    let what = format!("{} of {}", text::counted(count, "image"), shape.iter().join("×"));
+    // Holding out a tenth copies it.
+    let factors = [count.saturating_add(count / 10), shape[0], shape[1], shape[2], value_bytes];
+    ensure_room(&factors, &what, "choose a smaller size with --input, or use fewer images")
+}
+
+/// Refuses `what`, which takes the product of `factors` in bytes, when it would not fit.
+pub fn ensure_room(factors: &[usize], what: &str, way_out: &str) -> Result<()> {
+    let needed = factors.iter().fold(1u64, |product, &factor| product.saturating_mul(factor as u64));
+    // Small amounts are not worth asking the system about.
+    if needed > 32 << 20 {
+        let available = available_memory().min(isize::MAX as u64);
+        let (needs, has) = (text::bytes(needed), text::bytes(available));
+        ensure!(needed <= available, "{what} would take {needs} of memory, and {has} is available; {way_out}");
+    }
+    Ok(())
+}
