@@ -15,7 +15,7 @@ use super::{Fit, KINDS, Request, Split, file_name, shown};
 use crate::progress::Progress;
 use crate::text;
 
-pub const TRAINING: &[&str] = &["train", "training"];
+const TRAINING: &[&str] = &["train", "training"];
 /// In order of preference: where there is a choice, the test images stay unseen.
 const VALIDATION: &[&str] = &["val", "valid", "validation", "test", "testing"];
 /// With formats that cannot be read, so that such pictures are reported instead of being taken for stray files.
@@ -42,9 +42,28 @@ impl Listing {
         named(&self.files, name)
     }
 
-    /// The folder with the first of `names` that is there.
-    pub fn folder(&self, names: &[&str]) -> Option<&Path> {
-        names.iter().find_map(|name| named(&self.folders, name))
+    pub fn folder(&self, name: &str) -> Option<&Path> {
+        named(&self.folders, name)
+    }
+
+    /// The part called `word`. A longer name such as `seg_train` counts if it holds folders, unlike `bullet_train`.
+    fn part(&self, word: &str) -> Result<Option<Self>> {
+        let has_word = |name: &str| name.split(|c: char| !c.is_alphabetic()).any(|own| own.eq_ignore_ascii_case(word));
+        for folder in self.folders.iter().filter(|folder| has_word(&file_name(folder))) {
+            let part = Self::of(folder)?;
+            match &part.folders[..] {
+                // Unpacking `train.zip` into a folder of its name gives `train/train`.
+                [inner] if inner.file_name() == folder.file_name() => return Self::of(inner).map(Some),
+                [] if !file_name(folder).eq_ignore_ascii_case(word) => {}
+                _ => return Ok(Some(part)),
+            }
+        }
+        Ok(None)
+    }
+
+    fn parts(&self, words: &[&str]) -> Result<Vec<Self>> {
+        let parts: Vec<Self> = words.iter().filter_map(|word| self.part(word).transpose()).try_collect()?;
+        Ok(parts.into_iter().unique_by(|part| part.path.clone()).collect())
     }
 }
 
@@ -141,8 +160,9 @@ impl Reader<'_> {
 
     /// The classes of the training part, and those of the validation part if there is one.
     fn find_parts(&mut self, root: &Listing) -> Result<(Vec<Class>, Vec<Class>)> {
-        let others = VALIDATION.iter().filter_map(|name| root.folder(&[name])).collect_vec();
-        let training = root.folder(TRAINING).map(Listing::of).transpose()?;
+        let training = root.parts(TRAINING)?.into_iter().next();
+        let mut others = root.parts(VALIDATION)?;
+        others.retain(|other| training.as_ref().is_none_or(|training| training.path != other.path));
         // A `train` of nothing but pictures, with no other part beside it, is a class like `bus` and `tram`.
         let Some(training) = training.filter(|training| !training.folders.is_empty() || !others.is_empty()) else {
             return Ok((self.find_classes(root)?, Vec::new()));
@@ -151,9 +171,9 @@ impl Reader<'_> {
         let mut validation = Vec::new();
         for other in others {
             if validation.is_empty() {
-                validation = self.find_classes(&Listing::of(other)?)?;
+                validation = self.find_classes(&other)?;
             } else {
-                self.notes.push(format!("{} is not used, since there is a validation part", self.name(other)));
+                self.notes.push(format!("{} is not used, since there is a validation part", self.name(&other.path)));
             }
         }
         Ok((training, validation))

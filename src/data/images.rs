@@ -71,6 +71,8 @@ fn has_channels_last([a, b, c]: [usize; 3], kind: Kind, channels: Option<usize>,
     let usual = |side: usize| side == 1 || side == 3;
     if [b, c] == size && channels.is_none_or(|channels| channels == a) {
         false
+    } else if [a, b] == size && usual(c) {
+        true
     } else if kind == Kind::Float {
         // Floats are N×C×H×W, unless that would make a picture one or three pixels wide.
         usual(c) && a > 4 && b > 4 && channels != Some(a)

@@ -109,9 +109,9 @@ fn read_folder(path: &Path, request: &Request, progress: &Progress) -> Result<Pa
         if let Some(format) = cifar::Format::among(&listing)? {
             return format.read(&listing, request, progress);
         }
-        match (listing.folder(&["raw"]), listing.folders.as_slice()) {
+        match (listing.folder("raw"), listing.folders.as_slice()) {
             (Some(raw), _) if idx::only_set(&Listing::of(raw)?)?.is_some() => listing = Listing::of(raw)?,
-            (_, [only]) if listing.folder(folders::TRAINING).is_none() => listing = Listing::of(only)?,
+            (_, [only]) => listing = Listing::of(only)?,
             _ => break,
         }
     }

@@ -21,12 +21,12 @@ const TRAINING: (usize, usize) = (256, 16_384);
 const VALIDATION: (usize, usize) = (64, 1024);
 
 // These set the difficulty. Lengths are in half-sides of the image, and levels run from 0 to 255.
-const RADIUS: Range<f32> = 0.42..0.8;
+const RADIUS: Range<f32> = 0.5..0.84;
 const TURN: Range<f32> = -0.6..0.6;
-const GROUND: Range<f32> = 35.0..125.0;
+const GROUND: Range<f32> = 35.0..115.0;
 const SLOPE: Range<f32> = -20.0..20.0;
-const CONTRAST: Range<f32> = 50.0..130.0;
-const NOISE: Range<f32> = 20.0..55.0;
+const CONTRAST: Range<f32> = 60.0..135.0;
+const NOISE: Range<f32> = 15.0..50.0;
 
 pub fn draw(request: &Request, progress: &Progress) -> Result<Parts> {
     let shape = [request.channels.unwrap_or(3), request.size[0], request.size[1]];
