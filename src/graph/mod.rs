@@ -5,6 +5,7 @@ mod field;
 mod op;
 mod shape;
 mod stages;
+mod taps;
 mod tensors;
 mod toggles;
 
@@ -16,7 +17,8 @@ pub use field::Field;
 pub use op::{Activation, Bias, Conv, Init, Linear, Lrn, Norm, Op, Opaque, Pad};
 pub use shape::{MAX_INPUT_SIDE, Shape, Window, adaptive_range};
 pub use stages::Stage;
-pub use tensors::{Role, Tensor, TensorSpec, Weights};
+pub use taps::Tap;
+pub use tensors::{OPTIMIZER_PREFIX, Role, Tensor, TensorSpec, Weights};
 pub use toggles::{Toggle, ToggleState, Toggles};
 
 pub type NodeId = usize;

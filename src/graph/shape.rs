@@ -150,10 +150,11 @@ impl Window {
         })
     }
 
-    /// The input position that `tap` of output position `out` reads, unless it falls in the padding.
-    pub fn source(&self, axis: usize, out: usize, tap: usize, size: usize) -> Option<usize> {
-        let padded = out * self.stride[axis] + tap * self.dilation[axis];
-        padded.checked_sub(self.padding[axis][0]).filter(|&position| position < size)
+    /// Along `axis`, each tap of output position `out` that falls inside the input, with the position that it reads.
+    pub fn sources(&self, axis: usize, out: usize, size: usize) -> impl Iterator<Item = (usize, usize)> + use<> {
+        let (start, before, dilation) = (out * self.stride[axis], self.padding[axis][0], self.dilation[axis]);
+        let taps = before.saturating_sub(start).div_ceil(dilation)..self.kernel[axis];
+        taps.map(move |tap| (tap, start + tap * dilation - before)).take_while(move |&(_, source)| source < size)
     }
 }
 

@@ -52,5 +52,8 @@ pub struct Tensor {
     pub values: Vec<f32>,
 }
 
+/// Starts the names of an optimizer's state, which a checkpoint holds beside the weights.
+pub const OPTIMIZER_PREFIX: &str = "(optimizer).";
+
 /// Tensors by their [`TensorSpec::name`].
 pub type Weights = indexmap::IndexMap<String, Tensor>;

@@ -25,7 +25,7 @@ impl Toggle {
     }
 
     pub fn from_key(key: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|toggle| toggle.key() == key.replace('-', "_"))
+        Self::ALL.into_iter().find(|toggle| toggle.key() == key)
     }
 }
 
@@ -35,6 +35,8 @@ pub type Toggles = [Option<bool>; 4];
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ToggleState {
     pub on: bool,
+    /// Whether that differs from the network as it is written.
+    pub is_changed: bool,
     /// Why the toggle has nothing to act on.
     pub unavailable: Option<&'static str>,
 }
@@ -45,6 +47,7 @@ impl Graph {
         let has = |test: fn(&Op) -> bool| self.nodes.iter().any(|node| test(&node.op));
         let state = |toggle: Toggle, default: bool, unavailable: Option<&'static str>| ToggleState {
             on: unavailable.is_none() && asked[toggle as usize].unwrap_or(default),
+            is_changed: unavailable.is_none() && asked[toggle as usize] == Some(!default),
             unavailable,
         };
         let lacking = |present: bool, reason| (!present).then_some(reason);

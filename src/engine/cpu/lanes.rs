@@ -1,0 +1,317 @@
+//! The vector that every kernel is written over, once, for AVX-512, AVX2, NEON or no SIMD at all.
+//!
+//! Everything here is `inline(always)`: the instructions exist only inside [`Simd::vectorize`].
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use pulp::Simd;
+
+/// An instruction set, with the one operation that pulp does not offer portably.
+pub trait Isa: Simd {
+    const NAME: &'static str;
+
+    /// The sums of neighbouring lanes: those of `a`, then those of `b`.
+    fn pair_sums(self, a: Self::f32s, b: Self::f32s) -> Self::f32s;
+}
+
+impl Isa for pulp::Scalar {
+    const NAME: &'static str = "scalar";
+
+    /// One lane has no neighbour, so nothing is ever paired.
+    fn pair_sums(self, a: f32, _: f32) -> f32 {
+        a
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Isa for pulp::x86::V4 {
+    const NAME: &'static str = "avx512";
+
+    #[inline(always)]
+    fn pair_sums(self, a: Self::f32s, b: Self::f32s) -> Self::f32s {
+        use pulp::cast;
+        const EVEN: [u32; 16] = [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30];
+        const ODD: [u32; 16] = [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31];
+        let even = self.avx512f._mm512_permutex2var_ps(cast(a), cast(EVEN), cast(b));
+        let odd = self.avx512f._mm512_permutex2var_ps(cast(a), cast(ODD), cast(b));
+        self.add_f32s(cast(even), cast(odd))
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Isa for pulp::x86::V3 {
+    const NAME: &'static str = "avx2";
+
+    #[inline(always)]
+    fn pair_sums(self, a: Self::f32s, b: Self::f32s) -> Self::f32s {
+        use pulp::cast;
+        let even = self.avx._mm256_shuffle_ps::<0b10_00_10_00>(cast(a), cast(b));
+        let odd = self.avx._mm256_shuffle_ps::<0b11_01_11_01>(cast(a), cast(b));
+        cast(self.avx2._mm256_permute4x64_pd::<0b11_01_10_00>(cast(self.avx._mm256_add_ps(even, odd))))
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl Isa for pulp::aarch64::Neon {
+    const NAME: &'static str = "neon";
+
+    #[inline(always)]
+    fn pair_sums(self, a: Self::f32s, b: Self::f32s) -> Self::f32s {
+        let ([a0, a1, a2, a3], [b0, b1, b2, b3]): ([f32; 4], [f32; 4]) = (pulp::cast(a), pulp::cast(b));
+        self.add_f32s(pulp::cast([a0, a2, b0, b2]), pulp::cast([a1, a3, b1, b3]))
+    }
+}
+
+/// One element of several samples.
+#[derive(Clone, Copy)]
+pub struct Lanes<S: Simd>(pub S::f32s, pub S);
+
+#[derive(Clone, Copy)]
+pub struct Mask<S: Simd>(S::m32s, S);
+
+/// The bits of [`Lanes`], for hashing and for taking floats apart.
+#[derive(Clone, Copy)]
+pub struct Bits<S: Simd>(S::u32s, S);
+
+macro_rules! operators {
+    ($type:ident, $scalar:ty: $($trait:ident $method:ident $simd:ident),*) => {$(
+        impl<S: Simd> $trait for $type<S> {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self(self.1.$simd(self.0, other.0), self.1)
+            }
+        }
+        impl<S: Simd> $trait<$scalar> for $type<S> {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, other: $scalar) -> Self {
+                self.$method(Self::splat(self.1, other))
+            }
+        }
+    )*};
+}
+operators!(Lanes, f32: Add add add_f32s, Sub sub sub_f32s, Mul mul mul_f32s, Div div div_f32s);
+use std::ops::{BitAnd, BitOr, BitXor, Shl, Shr};
+operators!(Bits, u32: Add add add_u32s, Mul mul mul_u32s, BitAnd bitand and_u32s, BitOr bitor or_u32s);
+operators!(Bits, u32: BitXor bitxor xor_u32s, Shl shl wrapping_dyn_shl_u32s, Shr shr wrapping_dyn_shr_u32s);
+
+impl<S: Simd> Neg for Lanes<S> {
+    type Output = Self;
+    #[inline(always)]
+    fn neg(self) -> Self {
+        Self(self.1.neg_f32s(self.0), self.1)
+    }
+}
+
+impl<S: Simd> Mask<S> {
+    #[inline(always)]
+    pub fn select(self, yes: Lanes<S>, no: Lanes<S>) -> Lanes<S> {
+        Lanes(self.1.select_f32s(self.0, yes.0, no.0), self.1)
+    }
+
+    /// `value` where the mask holds, and zero elsewhere.
+    #[inline(always)]
+    pub fn keep(self, value: Lanes<S>) -> Lanes<S> {
+        self.select(value, value.all(0.0))
+    }
+}
+
+impl<S: Simd> Bits<S> {
+    #[inline(always)]
+    pub fn splat(simd: S, value: u32) -> Self {
+        Self(simd.splat_u32s(value), simd)
+    }
+
+    /// 0, 1, 2, …
+    #[inline(always)]
+    pub fn counting(simd: S) -> Self {
+        const NUMBERS: [u32; 16] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+        Self(bytemuck::pod_read_unaligned(bytemuck::cast_slice(&NUMBERS[..S::F32_LANES])), simd)
+    }
+
+    #[inline(always)]
+    pub fn floats(self) -> Lanes<S> {
+        Lanes(self.1.transmute_f32s_u32s(self.0), self.1)
+    }
+
+    #[inline(always)]
+    pub fn below(self, limit: u32) -> Mask<S> {
+        Mask(self.1.less_than_u32s(self.0, self.1.splat_u32s(limit)), self.1)
+    }
+
+    #[inline(always)]
+    pub fn equals(self, value: u32) -> Mask<S> {
+        Mask(self.1.equal_u32s(self.0, self.1.splat_u32s(value)), self.1)
+    }
+}
+
+impl<S: Simd> Lanes<S> {
+    #[inline(always)]
+    pub fn splat(simd: S, value: f32) -> Self {
+        Self(simd.splat_f32s(value), simd)
+    }
+
+    #[inline(always)]
+    pub fn all(self, value: f32) -> Self {
+        Self::splat(self.1, value)
+    }
+
+    /// `self * factor + addend`
+    #[inline(always)]
+    pub fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self(self.1.mul_add_e_f32s(self.0, factor.0, addend.0), self.1)
+    }
+
+    /// False for a NaN.
+    #[inline(always)]
+    pub fn above(self, other: Self) -> Mask<S> {
+        Mask(self.1.greater_than_f32s(self.0, other.0), self.1)
+    }
+
+    /// Whether `self` replaces `best` as a maximum. A NaN does, so that none is hidden.
+    #[inline(always)]
+    pub fn beats(self, best: Self) -> Mask<S> {
+        let is_nan = self.1.not_m32s(self.1.equal_f32s(self.0, self.0));
+        Mask(self.1.or_m32s(self.above(best).0, is_nan), self.1)
+    }
+
+    /// Keeps a NaN.
+    #[inline(always)]
+    pub fn at_least(self, low: f32) -> Self {
+        self.all(low).above(self).select(self.all(low), self)
+    }
+
+    /// Keeps a NaN.
+    #[inline(always)]
+    pub fn clamp(self, low: f32, high: f32) -> Self {
+        self.above(self.all(high)).select(self.all(high), self.at_least(low))
+    }
+
+    #[inline(always)]
+    pub fn sum(self) -> f32 {
+        self.1.reduce_sum_f32s(self.0)
+    }
+
+    #[inline(always)]
+    pub fn bits(self) -> Bits<S> {
+        Bits(self.1.transmute_u32s_f32s(self.0), self.1)
+    }
+
+    #[inline(always)]
+    fn polynomial<const N: usize>(self, highest_first: [f32; N]) -> Self {
+        let mut value = self.all(highest_first[0]);
+        for &coefficient in &highest_first[1..] {
+            value = value.mul_add(self, self.all(coefficient));
+        }
+        value
+    }
+
+    /// eˣ = 2ⁿ·eʳ, with eʳ from its Taylor series; good to about one unit in the last place.
+    #[inline(always)]
+    pub fn exp(self) -> Self {
+        // Adding this rounds to a whole number, and leaves n + 127 in the lowest bits.
+        const ROUNDER: f32 = 12_582_912.0 + 127.0;
+        const LN_2_HIGH: f32 = 0.693_359_4;
+        const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+        let x = self.clamp(-87.0, 87.0);
+        let shifted = x.mul_add(x.all(std::f32::consts::LOG2_E), x.all(ROUNDER));
+        let n = shifted - ROUNDER;
+        let r = n.mul_add(x.all(-LN_2_LOW), n.mul_add(x.all(-LN_2_HIGH), x));
+        r.polynomial([1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0]) * (shifted.bits() << 23).floats()
+    }
+
+    /// For positive numbers: ln x = n·ln 2 + 2·atanh((m − 1) / (m + 1)), where x = 2ⁿ·m and m is near 1.
+    #[inline(always)]
+    pub fn ln(self) -> Self {
+        const ROOT_HALF: u32 = std::f32::consts::FRAC_1_SQRT_2.to_bits();
+        const TWO_TO_23: f32 = 8_388_608.0;
+        let bits = self.bits() + (1.0_f32.to_bits() - ROOT_HALF);
+        let n = ((bits >> 23) | TWO_TO_23.to_bits()).floats() - (TWO_TO_23 + 127.0);
+        let m = ((bits & 0x007f_ffff) + ROOT_HALF).floats();
+        let s = (m - 1.0) / (m + 1.0);
+        n.mul_add(n.all(std::f32::consts::LN_2), s * (s * s).polynomial([2.0 / 9.0, 2.0 / 7.0, 0.4, 2.0 / 3.0, 2.0]))
+    }
+}
+
+/// The horizontal sum of each of up to 32 vectors, at far less than the cost of summing each alone.
+#[inline(always)]
+pub fn sums<S: Isa>(vectors: &mut [Lanes<S>]) -> [f32; 32] {
+    let mut count = vectors.len();
+    super::unrolled!(ROUND in [0, 1, 2, 3] {
+        if S::F32_LANES >> ROUND > 1 {
+            for index in 0..count.div_ceil(2) {
+                let (a, b) = (vectors[2 * index], vectors[(2 * index + 1).min(count - 1)]);
+                vectors[index] = Lanes(a.1.pair_sums(a.0, b.0), a.1);
+            }
+            count = count.div_ceil(2);
+        }
+    });
+    let mut out = [0.0; 32];
+    for index in 0..count {
+        let lanes: &[f32] = bytemuck::cast_slice(std::slice::from_ref(&vectors[index].0));
+        out[index * S::F32_LANES..][..S::F32_LANES].copy_from_slice(lanes);
+    }
+    out
+}
+
+/// An unchecked pointer to vectors, which tasks may share.
+#[derive(Clone, Copy)]
+pub struct Vectors<S: Simd>(*mut S::f32s, pub S);
+
+/// An unchecked pointer to floats, which tasks may share.
+#[derive(Clone, Copy)]
+pub struct Floats(pub *mut f32);
+
+// SAFETY: these are only addresses. Every access is `unsafe`, and its caller keeps the tasks apart.
+unsafe impl<S: Simd> Sync for Vectors<S> {}
+unsafe impl Sync for Floats {}
+
+impl<S: Simd> Vectors<S> {
+    pub fn new(simd: S, floats: Floats) -> Self {
+        Self(floats.0.cast(), simd)
+    }
+
+    #[inline(always)]
+    pub fn at(self, index: usize) -> Self {
+        Self(self.0.wrapping_add(index), self.1)
+    }
+
+    #[inline(always)]
+    pub fn floats(self) -> Floats {
+        Floats(self.0.cast())
+    }
+
+    #[inline(always)]
+    pub unsafe fn get(self, index: usize) -> Lanes<S> {
+        Lanes(unsafe { self.0.wrapping_add(index).read_unaligned() }, self.1)
+    }
+
+    #[inline(always)]
+    pub unsafe fn set(self, index: usize, value: Lanes<S>) {
+        unsafe { self.0.wrapping_add(index).write_unaligned(value.0) }
+    }
+
+    /// Sets, or adds to what is there.
+    #[inline(always)]
+    pub unsafe fn put(self, index: usize, value: Lanes<S>, add: bool) {
+        unsafe { self.set(index, if add { value + self.get(index) } else { value }) }
+    }
+}
+
+impl Floats {
+    #[inline(always)]
+    pub fn at(self, index: usize) -> Self {
+        Self(self.0.wrapping_add(index))
+    }
+
+    #[inline(always)]
+    pub unsafe fn get(self, index: usize) -> f32 {
+        unsafe { *self.0.add(index) }
+    }
+
+    #[inline(always)]
+    pub unsafe fn slice<'a>(self, len: usize) -> &'a mut [f32] {
+        unsafe { std::slice::from_raw_parts_mut(self.0, len) }
+    }
+}

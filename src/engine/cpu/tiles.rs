@@ -1,0 +1,240 @@
+//! The register tiles in which every convolution spends its time.
+
+use super::lanes::{Floats, Isa, Lanes, Vectors, sums};
+use crate::engine::plan::PANEL;
+
+/// One pixel of one block: where it reads from and where it writes, in vectors.
+#[derive(Debug, Clone, Copy)]
+pub struct Column {
+    pub from: u32,
+    pub to: u32,
+}
+
+/// One tap that a set of columns shares.
+#[derive(Debug, Clone, Copy)]
+pub struct Tap {
+    /// Added to a column's `from`. It wraps when it is negative.
+    pub from: usize,
+    /// Where the tap's weights start within a panel.
+    pub weights: usize,
+}
+
+/// Reads the weights in their stored order: the forward pass.
+pub const FORWARD: u8 = 0;
+/// Sums over the output channels instead: the input gradient.
+pub const TRANSPOSED: u8 = 1;
+/// Each channel on its own, in either direction.
+pub const DEPTHWISE: u8 = 2;
+
+/// Up to [`PANEL`] channels of some columns: `to[channel] = Σ from[tap][k] · weight`, over taps and `k < depth`.
+#[derive(Clone, Copy)]
+pub struct Product<'a, S: Isa> {
+    pub from: Vectors<S>,
+    pub to: Vectors<S>,
+    pub weights: Floats,
+    pub panel_len: usize,
+    pub depth: usize,
+    pub channels: usize,
+    pub taps: &'a [Tap],
+    pub columns: &'a [Column],
+    pub add: bool,
+}
+
+/// Calls `$tile!(width, start)` to cover `$channels` with the widest tiles that the registers hold.
+macro_rules! cover {
+    ($channels:expr, $tile:ident) => {{
+        let mut start = 0;
+        while start < $channels {
+            start += match $channels - start {
+                8.. if S::REGISTER_COUNT >= 32 => ($tile!(8, start), 8).1,
+                6.. if S::REGISTER_COUNT >= 32 => ($tile!(6, start), 6).1,
+                4.. => ($tile!(4, start), 4).1,
+                3 => ($tile!(3, start), 3).1,
+                2 => ($tile!(2, start), 2).1,
+                _ => ($tile!(1, start), 1).1,
+            };
+        }
+    }};
+}
+
+impl<S: Isa> Product<'_, S> {
+    /// # Safety
+    /// Every offset must lie within its buffer, and no other task may touch the columns written.
+    #[inline(never)]
+    pub unsafe fn run<const MODE: u8>(&self) {
+        macro_rules! tile {
+            ($width:literal, $start:expr) => {
+                self.from.1.vectorize(
+                    #[inline(always)]
+                    || unsafe { self.all_columns::<MODE, $width>($start) },
+                )
+            };
+        }
+        cover!(self.channels, tile);
+    }
+
+    #[inline(always)]
+    unsafe fn all_columns<const MODE: u8, const C: usize>(&self, start: usize) {
+        let mut part = Self { to: self.to.at(start), ..*self };
+        part.weights = self.weights.at(if MODE == TRANSPOSED { start * PANEL } else { start });
+        part.from = self.from.at(if MODE == DEPTHWISE { start } else { 0 });
+        let mut columns = self.columns;
+        unsafe {
+            // Four columns go as two pairs, since a lone one cannot keep the multipliers busy.
+            while let Some((three, rest)) = columns.split_first_chunk::<3>().filter(|(_, rest)| rest.len() != 1) {
+                part.tile::<MODE, 3, C>(three);
+                columns = rest;
+            }
+            while let Some((two, rest)) = columns.split_first_chunk::<2>() {
+                part.tile::<MODE, 2, C>(two);
+                columns = rest;
+            }
+            if let Some(one) = columns.first_chunk::<1>() {
+                part.tile::<MODE, 1, C>(one);
+            }
+        }
+    }
+
+    #[inline(always)]
+    #[expect(
+        clippy::needless_range_loop,
+        reason = "indexed loops with constant bounds are what unrolls into registers"
+    )]
+    unsafe fn tile<const MODE: u8, const P: usize, const C: usize>(&self, columns: &[Column; P]) {
+        let zero = Lanes::splat(self.from.1, 0.0);
+        let mut totals = [[zero; C]; P];
+        let mut from = [self.from; P];
+        // One input channel of each column, times a weight for each output channel.
+        macro_rules! accumulate {
+            ($k:expr, $weights:expr, $stride:expr) => {
+                let mut x = [zero; P];
+                for p in 0..P {
+                    x[p] = unsafe { from[p].get($k) };
+                }
+                for c in 0..C {
+                    let weight = zero.all(unsafe { $weights.get(c * $stride) });
+                    for p in 0..P {
+                        totals[p][c] = x[p].mul_add(weight, totals[p][c]);
+                    }
+                }
+            };
+        }
+        for tap in self.taps {
+            for p in 0..P {
+                from[p] = self.from.at(columns[p].from as usize).at(tap.from);
+            }
+            let mut weights = self.weights.at(tap.weights);
+            if MODE == DEPTHWISE {
+                for c in 0..C {
+                    let weight = zero.all(unsafe { weights.get(c) });
+                    for p in 0..P {
+                        totals[p][c] = unsafe { from[p].get(c) }.mul_add(weight, totals[p][c]);
+                    }
+                }
+            } else if MODE == FORWARD {
+                for k in 0..self.depth {
+                    accumulate!(k, weights.at(k * PANEL), 1);
+                }
+            } else {
+                let mut first = 0;
+                while first < self.depth {
+                    for k in 0..PANEL.min(self.depth - first) {
+                        accumulate!(first + k, weights.at(k), PANEL);
+                    }
+                    (first, weights) = (first + PANEL, weights.at(self.panel_len));
+                }
+            }
+        }
+        for p in 0..P {
+            let to = self.to.at(columns[p].to as usize);
+            if self.add {
+                for c in 0..C {
+                    totals[p][c] = totals[p][c] + unsafe { to.get(c) };
+                }
+            }
+            for c in 0..C {
+                unsafe { to.set(c, totals[p][c]) };
+            }
+        }
+    }
+}
+
+/// One tap of a panel's weight gradient: `gradient[input][output] += Σ x[input] · dy[output]`, over columns and lanes.
+#[derive(Clone, Copy)]
+pub struct Correlation<'a, S: Isa> {
+    /// Read at each column's `from`.
+    pub x: Vectors<S>,
+    /// Read at each column's `to`.
+    pub dy: Vectors<S>,
+    pub gradient: Floats,
+    /// `None` pairs each output with its own input channel.
+    pub inputs: Option<usize>,
+    pub outputs: usize,
+    pub columns: &'a [Column],
+}
+
+impl<S: Isa> Correlation<'_, S> {
+    /// # Safety
+    /// Every offset must lie within its buffer, and no other task may touch the gradient.
+    #[inline(never)]
+    pub unsafe fn run(&self) {
+        macro_rules! tile {
+            ($width:literal, $start:expr) => {
+                self.x.1.vectorize(
+                    #[inline(always)]
+                    || unsafe { self.all_inputs::<$width>($start) },
+                )
+            };
+        }
+        cover!(self.outputs, tile);
+    }
+
+    #[inline(always)]
+    unsafe fn all_inputs<const C: usize>(&self, start: usize) {
+        let mut part = Self { dy: self.dy.at(start), gradient: self.gradient.at(start), ..*self };
+        let Some(mut left) = self.inputs else {
+            part.x = self.x.at(start);
+            return unsafe { part.tile::<true, 1, C>() };
+        };
+        while left > 0 {
+            let done = unsafe {
+                match left {
+                    1 => (part.tile::<false, 1, C>(), 1).1,
+                    2 | 4 => (part.tile::<false, 2, C>(), 2).1,
+                    _ => (part.tile::<false, 3, C>(), 3).1,
+                }
+            };
+            (part.x, part.gradient, left) = (part.x.at(done), part.gradient.at(done * PANEL), left - done);
+        }
+    }
+
+    #[inline(always)]
+    #[expect(
+        clippy::needless_range_loop,
+        reason = "indexed loops with constant bounds are what unrolls into registers"
+    )]
+    unsafe fn tile<const DIAGONAL: bool, const I: usize, const C: usize>(&self) {
+        let zero = Lanes::splat(self.x.1, 0.0);
+        let mut totals = [[zero; C]; I];
+        for column in self.columns {
+            let (x_row, dy_row) = (self.x.at(column.from as usize), self.dy.at(column.to as usize));
+            let mut x = [zero; I];
+            for i in 0..I {
+                x[i] = unsafe { x_row.get(i) };
+            }
+            for c in 0..C {
+                let dy = unsafe { dy_row.get(c) };
+                for i in 0..I {
+                    totals[i][c] = if DIAGONAL { unsafe { x_row.get(c) } } else { x[i] }.mul_add(dy, totals[i][c]);
+                }
+            }
+        }
+        let sums = sums(totals.as_flattened_mut());
+        for i in 0..I {
+            let gradient = unsafe { self.gradient.at(i * PANEL).slice(C) };
+            for c in 0..C {
+                gradient[c] += sums[i * C + c];
+            }
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Starting weights. Each tensor is seeded by the run's seed and its own name, so two variants of a network start with
+//! the same values in the layers that they share.
+
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+use rand_pcg::Pcg64Mcg;
+
+use crate::graph::{Graph, Init, Op, Role, Tensor, TensorSpec, Weights};
+use crate::text;
+
+/// The tensors of `given` that the graph has, and fresh ones for the rest.
+pub fn initial_weights(graph: &Graph, seed: u64, mut given: Weights) -> Weights {
+    let tensor = |spec: TensorSpec| {
+        let tensor = given
+            .swap_remove(&spec.name)
+            .unwrap_or_else(|| Tensor { values: draw(graph, &spec, seed), shape: spec.shape.clone() });
+        (spec.name, tensor)
+    };
+    graph.tensors().into_iter().map(tensor).collect()
+}
+
+fn draw(graph: &Graph, spec: &TensorSpec, seed: u64) -> Vec<f32> {
+    let (len, op) = (spec.shape.iter().product(), &graph.nodes[spec.node].op);
+    let Some(conv) = op.as_conv() else {
+        let is_one = match spec.role {
+            Role::Weight => matches!(op, Op::BatchNorm(norm) if !norm.starts_at_zero),
+            role => role == Role::RunningVar,
+        };
+        return vec![f32::from(is_one); len];
+    };
+    let fan_in = (graph.input_of(spec.node).channels() / conv.groups * conv.window.taps()) as f32;
+    let mut random = Pcg64Mcg::seed_from_u64(text::seed_from(seed, &spec.name));
+    match (conv.init, spec.role) {
+        (Init::He, Role::Weight) => {
+            (0..len).map(|_| random.sample::<f32, _>(StandardNormal) * (2.0 / fan_in).sqrt()).collect()
+        }
+        (Init::Uniform, _) => (0..len).map(|_| (2.0 * random.random::<f32>() - 1.0) / fan_in.sqrt()).collect(),
+        _ => vec![0.0; len],
+    }
+}

@@ -1,0 +1,92 @@
+//! What the trainer needs from a device besides dfdx's loss and optimizers.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+use dfdx::prelude::{Device, Storage};
+
+use super::plan::{Layout, Map, Plan};
+
+/// Floats on a device, in the form that dfdx's optimizers and tensors take.
+pub type Buffer<K> = <<K as Kernels>::Device as Storage<f32>>::Vec;
+
+/// A network's values, laid out by [`Parameters`](super::plan::Parameters). The buffers never move.
+pub struct Store<K: Kernels> {
+    pub parameters: Buffer<K>,
+    /// Empty when the network only predicts.
+    pub gradients: Buffer<K>,
+    pub running: Buffer<K>,
+}
+
+/// Images as N×C×H×W, in the network's input shape.
+#[derive(Debug, Clone)]
+pub enum Images {
+    /// A channel's value is `byte * scale + shift`.
+    Bytes {
+        pixels: Arc<Vec<u8>>,
+        scale: Vec<f32>,
+        shift: Vec<f32>,
+    },
+    Floats(Arc<Vec<f32>>),
+}
+
+/// One sample of a batch. It is mirrored first, then read `offset` rows and columns further on, with zeros outside.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Pick {
+    pub index: u32,
+    pub flip: bool,
+    pub offset: [i32; 2],
+}
+
+impl Pick {
+    pub fn plain(index: usize) -> Self {
+        Self { index: index as u32, ..Self::default() }
+    }
+}
+
+/// What varies from one pass over a plan to the next.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Pass {
+    /// Seeds the dropout masks.
+    pub seed: u32,
+    /// Run the probes.
+    pub probe: bool,
+}
+
+pub trait Kernels: Sized {
+    type Device: Device<f32>;
+    /// A plan with whatever the device worked out for it. Programs share one arena, so a pass ends the one before.
+    type Program;
+
+    fn device(&self) -> &Self::Device;
+    /// For the header: the processor and how much of it is used.
+    fn describe(&self) -> String;
+    fn layout(&self) -> Layout;
+    /// Bytes that are still free for a run.
+    fn free_memory(&self) -> u64;
+    fn prepare(&mut self, plan: Plan) -> Result<Self::Program>;
+    fn plan(program: &Self::Program) -> &Plan;
+
+    /// Fills the plan's input. Samples past the end of `picks` are zeros.
+    fn feed(&mut self, program: &Self::Program, images: &Images, picks: &[Pick]) -> Result<()>;
+    fn forward(&mut self, program: &mut Self::Program, store: &mut Store<Self>, pass: Pass) -> Result<()>;
+    fn backward(&mut self, program: &mut Self::Program, store: &mut Store<Self>, pass: Pass) -> Result<()>;
+    /// Copies a map out of the arena as N×C×H×W, for as many samples as `rows` holds.
+    fn gather(&mut self, program: &Self::Program, map: Map, rows: &mut Buffer<Self>) -> Result<()>;
+    /// The reverse of [`gather`](Self::gather), with zeros past the end of the batch.
+    fn scatter(&mut self, program: &Self::Program, rows: &Buffer<Self>, map: Map) -> Result<()>;
+    /// What the probes wrote in the latest pass that ran them.
+    fn probes(&mut self, program: &Self::Program) -> Result<Vec<f32>>;
+
+    /// Runs dfdx's plain loops with the processor's widest instructions, where they run on the host.
+    fn accelerated<T>(&self, work: impl FnOnce() -> T) -> T {
+        work()
+    }
+
+    fn upload(&mut self, values: &[f32], buffer: &mut Buffer<Self>) -> Result<()>;
+    fn download(&mut self, buffer: &Buffer<Self>) -> Result<Vec<f32>>;
+    /// The sum of squares over each range.
+    fn squares(&mut self, buffer: &Buffer<Self>, ranges: &[Range<usize>]) -> Result<Vec<f64>>;
+    fn scale(&mut self, buffer: &mut Buffer<Self>, factor: f32) -> Result<()>;
+}

@@ -1,0 +1,64 @@
+//! What a run will hold in memory, worked out from its plan before anything is allocated.
+
+use anyhow::{Result, bail};
+
+use super::Setup;
+use super::plan::{Layout, Parameters, Plan, Purpose};
+use crate::graph::Graph;
+use crate::run::{Memory, Optimizer};
+use crate::text;
+
+/// For the widest CPU vectors, so that the figure does not depend on the machine that shows it.
+fn typical_plan(graph: &Graph, parameters: &Parameters, batch: usize) -> Result<Plan> {
+    Plan::compile(graph, parameters, Layout { lanes: 16, staggered: true }, batch, Purpose::Training { probes: &[] })
+}
+
+pub fn estimate_memory(graph: &Graph, batch: usize, optimizer: Optimizer) -> Result<Memory> {
+    let parameters = Parameters::new(graph);
+    Ok(memory(&parameters, &typical_plan(graph, &parameters, batch)?, Some(optimizer)))
+}
+
+/// How many of these runs the free memory holds at once, were they all the largest.
+pub fn runs_that_fit(setups: impl Iterator<Item = Setup>) -> usize {
+    let needs = setups.filter_map(|setup| estimate_memory(&setup.graph, setup.batch, setup.optimizer?).ok());
+    (crate::memory::available_memory() / needs.map(|memory| memory.total()).max().unwrap_or(1).max(1)) as usize
+}
+
+pub(super) fn check(setup: &Setup) -> Result<()> {
+    let (parameters, free) = (Parameters::new(&setup.graph), crate::memory::available_memory());
+    plan_within(free, setup, &parameters, |batch| typical_plan(&setup.graph, &parameters, batch)).map(drop)
+}
+
+fn memory(parameters: &Parameters, plan: &Plan, optimizer: Option<Optimizer>) -> Memory {
+    let floats = |count: usize, copies: usize| (count as u64).saturating_mul(4 * copies as u64);
+    Memory {
+        batch: plan.batch,
+        weights: floats(parameters.len.saturating_add(parameters.running_len), 1),
+        gradients: floats(parameters.len, usize::from(optimizer.is_some())),
+        optimizer: floats(parameters.len, optimizer.map_or(0, Optimizer::moments)),
+        activations: plan.arena_bytes(),
+        // Two copies of the weights exist while they are loaded or saved; tables and tiles take the rest.
+        workspace: floats(parameters.len, 2).saturating_add(plan.arena_bytes() / 16),
+    }
+}
+
+/// The plan for the setup's batch, or a refusal that names a batch that would fit in `free` bytes.
+pub(super) fn plan_within(
+    free: u64,
+    setup: &Setup,
+    parameters: &Parameters,
+    compile: impl Fn(usize) -> Result<Plan>,
+) -> Result<Plan> {
+    let need = |plan: &Plan| memory(parameters, plan, setup.optimizer).total();
+    let plan = compile(setup.batch)?;
+    if need(&plan) <= free {
+        return Ok(plan);
+    }
+    let mut smaller = (0..setup.batch.next_power_of_two().ilog2()).rev().map(|power| 1 << power);
+    let way_out = match smaller.find(|&batch| compile(batch).is_ok_and(|plan| need(&plan) <= free)) {
+        Some(batch) => format!("a batch of {batch} would fit (--batch {batch})"),
+        None => "no batch would fit, so use a smaller input or network".to_owned(),
+    };
+    let (needed, free) = (text::bytes(need(&plan)), text::bytes(free));
+    bail!("a batch of {} needs about {needed} of memory, and {free} is free; {way_out}", setup.batch)
+}

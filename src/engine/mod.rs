@@ -1,0 +1,128 @@
+//! Trains and runs a graph. dfdx gives the loss, its gradient and the optimizers; the layers are our own kernels.
+
+mod cpu;
+mod init;
+mod kernels;
+mod memory;
+mod plan;
+#[cfg(test)]
+mod tests;
+mod trainer;
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+pub use init::initial_weights;
+pub use kernels::{Images, Pick};
+pub use memory::{estimate_memory, runs_that_fit};
+
+use self::cpu::{Cpu, Isa};
+use self::trainer::Trainer;
+use crate::graph::{Graph, NodeId, Weights};
+use crate::run::{Device, LayerStatistics, Optimizer, Settings};
+
+const DEFAULT_THREADS: usize = 4;
+/// Names an instruction set to use in place of the best one: `avx2` or `scalar`.
+const SIMD_VARIABLE: &str = "CNN_TUI_SIMD";
+
+/// What an engine is built for.
+#[derive(Debug, Clone)]
+pub struct Setup {
+    pub graph: Arc<Graph>,
+    pub batch: usize,
+    pub device: Device,
+    pub threads: Option<usize>,
+    /// `None` for an engine that only predicts.
+    pub optimizer: Option<Optimizer>,
+    /// The nodes that [`Engine::infer`] gives.
+    pub keep: Vec<NodeId>,
+}
+
+impl Setup {
+    pub fn training(graph: Arc<Graph>, settings: &Settings) -> Self {
+        let (device, threads, optimizer) = (settings.device, settings.threads, Some(settings.optimizer));
+        Self { keep: vec![graph.outputs[0]], graph, batch: settings.batch, device, threads, optimizer }
+    }
+
+    pub fn inference(graph: Arc<Graph>, batch: usize, keep: Vec<NodeId>) -> Self {
+        Self { graph, batch, device: Device::Cpu, threads: None, optimizer: None, keep }
+    }
+}
+
+pub struct Batch<'a> {
+    pub images: &'a Images,
+    pub picks: &'a [Pick],
+    pub labels: &'a [u32],
+    /// Seeds the dropout masks.
+    pub seed: u32,
+}
+
+/// What a forward and backward pass found.
+pub struct Outcome {
+    pub loss: f32,
+    pub logits: Vec<f32>,
+    /// For each of [`Graph::taps`], if they were asked for.
+    pub layers: Option<Vec<LayerStatistics>>,
+}
+
+/// One network on one device.
+pub trait Engine {
+    /// The processor and how much of it is used.
+    fn describe(&self) -> String;
+    /// Takes the gradients of a batch, and moves the running statistics.
+    fn differentiate(&mut self, batch: &Batch<'_>, measure: bool) -> Result<Outcome>;
+    /// Applies the gradients as update `number`, counted from 1.
+    fn update(&mut self, settings: &Settings, rate: f64, number: u64) -> Result<()>;
+    /// For each node of [`Setup::keep`], its values for `picks` as N×C×H×W, using the running statistics.
+    fn infer(&mut self, images: &Images, picks: &[Pick]) -> Result<Vec<Vec<f32>>>;
+    /// The weights, and if asked the optimizer's state beside them.
+    fn weights(&mut self, with_optimizer: bool) -> Result<Weights>;
+    /// Takes what [`weights`](Self::weights) gives. Every tensor of the graph must be there, in its shape.
+    fn load(&mut self, weights: &Weights) -> Result<()>;
+}
+
+/// The cores that this process may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+pub fn default_threads() -> usize {
+    cores().min(DEFAULT_THREADS)
+}
+
+/// Fails if a run on the CPU could not start, without allocating anything. A GPU is asked when it is opened.
+pub fn check(setup: &Setup) -> Result<()> {
+    match setup.device {
+        Device::Cuda(_) if !cfg!(feature = "cuda") => open(setup).map(drop),
+        Device::Cuda(_) => Ok(()),
+        Device::Auto if cfg!(feature = "cuda") => Ok(()),
+        Device::Auto | Device::Cpu => memory::check(setup),
+    }
+}
+
+pub fn open(setup: &Setup) -> Result<Box<dyn Engine>> {
+    match setup.device {
+        Device::Cuda(_) => {
+            bail!("this build has no GPU support; install one with `cargo install --path . --features cuda`")
+        }
+        Device::Auto | Device::Cpu => open_cpu(setup, std::env::var(SIMD_VARIABLE).ok().as_deref()),
+    }
+}
+
+/// Uses the instruction set named, or else the best that the processor has.
+fn open_cpu(setup: &Setup, wanted: Option<&str>) -> Result<Box<dyn Engine>> {
+    fn with<S: Isa>(simd: Option<S>, setup: &Setup, wanted: Option<&str>) -> Option<Result<Box<dyn Engine>>> {
+        let simd = simd.filter(|_| wanted.is_none_or(|name| name == S::NAME))?;
+        let kernels = Cpu::new(simd, setup.threads.unwrap_or_else(default_threads));
+        Some(kernels.and_then(|kernels| Ok(Box::new(Trainer::new(kernels, setup)?) as Box<dyn Engine>)))
+    }
+    let best = None;
+    #[cfg(target_arch = "x86_64")]
+    let best = best.or_else(|| {
+        with(pulp::x86::V4::try_new(), setup, wanted).or_else(|| with(pulp::x86::V3::try_new(), setup, wanted))
+    });
+    #[cfg(target_arch = "aarch64")]
+    let best = best.or_else(|| with(pulp::aarch64::Neon::try_new(), setup, wanted));
+    best.or_else(|| with(Some(pulp::Scalar), setup, wanted))
+        .unwrap_or_else(|| bail!("{SIMD_VARIABLE} names an instruction set that this processor lacks; unset it"))
+}

@@ -1,0 +1,140 @@
+//! Derives the backward steps from the forward ones, deciding which gradients overwrite and which accumulate.
+
+use std::collections::HashMap;
+
+use super::forward::{Recording, output_tells_slope};
+use super::{Affine, Dropout, Map, Pointwise, Route, Slope, Step, Target};
+
+struct Deriver<'a> {
+    recording: &'a mut Recording,
+    steps: Vec<Step>,
+    /// The gradient gathered so far for each map. No two maps share a gradient's buffer.
+    gradients: HashMap<Map, Map>,
+    /// For each buffer, whether any parameter lies upstream of it.
+    learns: Vec<bool>,
+}
+
+/// The steps, and the map from which they take the output's gradient.
+pub(super) fn derive(recording: &mut Recording) -> (Vec<Step>, Option<Map>) {
+    let forward = std::mem::take(&mut recording.steps);
+    let mut learns = vec![false; recording.buffers.len()];
+    for step in &forward {
+        let (maps, has_parameters) = (
+            step.maps(),
+            matches!(
+                step,
+                Step::Conv(_) | Step::Pointwise(Pointwise { affine: Affine::Bias(_) | Affine::Norm(_), .. })
+            ),
+        );
+        if let Some(y) = result(step) {
+            learns[y.buffer] = has_parameters || maps.iter().any(|map| learns[map.buffer]);
+        }
+    }
+    let output = recording.outputs[0];
+    let seed = recording.fresh(output);
+    let mut deriver = Deriver { recording, steps: vec![], gradients: HashMap::from([(output, seed)]), learns };
+    for step in forward.iter().rev() {
+        if let Some(&dy) = result(step).filter(|y| deriver.learns[y.buffer]).and_then(|y| deriver.gradients.get(&y)) {
+            deriver.step(step, dy);
+        }
+    }
+    deriver.recording.steps = forward;
+    (deriver.steps, Some(seed))
+}
+
+fn result(step: &Step) -> Option<Map> {
+    match step {
+        Step::Conv(conv) => Some(conv.y),
+        Step::Pointwise(step) => Some(step.y),
+        Step::Pool(pool) => Some(pool.y),
+        Step::Copy { to: y, .. } | Step::Scale { y, .. } | Step::Dropout(Dropout { y, .. }) => Some(y.map),
+        Step::Lrn { y, .. } => Some(*y),
+        _ => None,
+    }
+}
+
+impl Deriver<'_> {
+    /// Where the next contribution to `x`'s gradient goes, if `x` needs one.
+    fn target(&mut self, x: Map) -> Option<Target> {
+        self.learns[x.buffer].then(|| {
+            let add = self.gradients.contains_key(&x);
+            Target { map: *self.gradients.entry(x).or_insert_with(|| self.recording.fresh(x)), add }
+        })
+    }
+
+    fn contribute(&mut self, x: Map, step: impl FnOnce(Target) -> Step) {
+        let step = self.target(x).map(step);
+        self.steps.extend(step);
+    }
+
+    fn copy(&mut self, gradient: Map, x: Map) {
+        self.contribute(x, |to| Step::Copy { from: gradient, to, route: Route::whole(x), reversed: false });
+    }
+
+    /// Like [`copy`](Self::copy), but gives the buffer itself away when it is the first contribution.
+    fn hand_over(&mut self, gradient: Map, x: Map) {
+        if self.gradients.contains_key(&x) {
+            self.copy(gradient, x);
+        } else {
+            self.gradients.insert(x, gradient);
+        }
+    }
+
+    fn step(&mut self, step: &Step, dy: Map) {
+        match *step {
+            Step::Conv(conv) => {
+                let dx = self.target(conv.x);
+                self.steps.push(Step::ConvBackward { conv, dy, dx });
+            }
+            Step::Pointwise(step) => self.pointwise(step, dy),
+            Step::Pool(pool) => self.contribute(pool.x, |dx| Step::PoolBackward { pool, dy, dx }),
+            Step::Copy { from, route, .. } => {
+                let Some(to) = self.target(from) else { return };
+                let leaves_gaps = matches!(route, Route::Pad(_))
+                    || matches!(route, Route::Channels { count, .. } if count < from.channels);
+                if leaves_gaps && !to.add {
+                    self.steps.push(Step::Clear(to.map));
+                }
+                self.steps.push(Step::Copy { from: dy, to, route, reversed: true });
+            }
+            Step::Scale { x, gate, .. } => {
+                self.contribute(gate, |dgate| Step::GateBackward { x, dy, dgate });
+                self.contribute(x, |y| Step::Scale { x: dy, gate, y });
+            }
+            Step::Dropout(dropout) => self.contribute(dropout.x, |y| Step::Dropout(Dropout { x: dy, y, ..dropout })),
+            Step::Lrn { lrn, x, .. } => self.contribute(x, |dx| Step::LrnBackward { lrn, x, dy, dx }),
+            _ => {}
+        }
+    }
+
+    fn pointwise(&mut self, Pointwise { x, affine, addend, activation, y }: Pointwise, dy: Map) {
+        // When the step worked in place, the same map stands for its input from here on.
+        self.gradients.remove(&y);
+        let is_norm = matches!(affine, Affine::Norm(_));
+        let slope = match activation {
+            None => Slope::One,
+            // Batch norm reads `x` anyway, so working the slope out again saves reading `y`.
+            Some(activation) if is_norm && addend.is_none() || !output_tells_slope(activation) => {
+                Slope::OfInput(activation)
+            }
+            Some(activation) => Slope::OfOutput(activation, y),
+        };
+        let in_place = is_norm && addend.is_none() && !self.gradients.contains_key(&x);
+        let dx = match is_norm {
+            true if in_place => self.learns[x.buffer].then_some(Target::over(dy)),
+            true => self.target(x),
+            false => None,
+        };
+        if affine != Affine::None || slope != Slope::One {
+            self.steps.push(Step::PointwiseBackward { x, affine, slope, dy, dx });
+        }
+        match addend {
+            Some(addend) if is_norm => self.hand_over(dy, addend),
+            Some(addend) => self.copy(dy, addend),
+            None => {}
+        }
+        if in_place || !is_norm {
+            self.hand_over(dy, x);
+        }
+    }
+}

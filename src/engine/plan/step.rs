@@ -1,0 +1,285 @@
+//! The instructions of a plan: what each device must have a kernel for.
+
+use super::ConvShape;
+use crate::graph::{Activation, Lrn, Pad, Window, adaptive_range};
+
+/// A feature map in the arena.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Map {
+    pub(super) buffer: usize,
+    pub channels: usize,
+    pub size: [usize; 2],
+    /// Vectors from one pixel to the next; at least `channels`.
+    pub pitch: usize,
+}
+
+impl Map {
+    pub fn pixels(&self) -> usize {
+        self.size[0] * self.size[1]
+    }
+
+    /// Vectors from one block of samples to the next.
+    pub fn block_len(&self) -> usize {
+        self.pixels().saturating_mul(self.pitch)
+    }
+}
+
+/// Where a result goes: over what is there, or added to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Target {
+    pub map: Map,
+    pub add: bool,
+}
+
+impl Target {
+    pub fn over(map: Map) -> Self {
+        Self { map, add: false }
+    }
+}
+
+/// Parameter gradients are overwritten, never accumulated: each parameter belongs to one step.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Step {
+    Conv(Conv),
+    /// The weight gradient from `x` and `dy`, and the input gradient if it is needed.
+    ConvBackward {
+        conv: Conv,
+        dy: Map,
+        dx: Option<Target>,
+    },
+    Pointwise(Pointwise),
+    /// Multiplies `dy` in place by the activation's slope, which is then also the addend's gradient, and takes the
+    /// gradient of `affine`. Only a batch norm has a `dx`, which may be `dy` itself; otherwise it equals `dy`.
+    PointwiseBackward {
+        x: Map,
+        affine: Affine,
+        slope: Slope,
+        dy: Map,
+        dx: Option<Target>,
+    },
+    Pool(Pool),
+    PoolBackward {
+        pool: Pool,
+        dy: Map,
+        dx: Target,
+    },
+    /// Moves the elements that `route` pairs up, from its first side to its second unless `reversed`.
+    Copy {
+        from: Map,
+        to: Target,
+        route: Route,
+        reversed: bool,
+    },
+    Clear(Map),
+    /// `x` times `gate`, which has one pixel or as many as `x`. With `dy` for `x`, this is its own backward pass.
+    Scale {
+        x: Map,
+        gate: Map,
+        y: Target,
+    },
+    /// The gate's gradient: `x` times `dy`, summed over the pixels if the gate has one.
+    GateBackward {
+        x: Map,
+        dy: Map,
+        dgate: Target,
+    },
+    /// Its own backward pass too, since the mask depends only on the seed.
+    Dropout(Dropout),
+    Lrn {
+        lrn: Lrn,
+        x: Map,
+        y: Map,
+    },
+    LrnBackward {
+        lrn: Lrn,
+        x: Map,
+        dy: Map,
+        dx: Target,
+    },
+    /// Writes each channel's mean and variance at `slot`, in the passes that ask for statistics.
+    Probe {
+        x: Map,
+        slot: usize,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Conv {
+    pub shape: ConvShape,
+    /// Where the weights start among the parameters.
+    pub weights: usize,
+    pub x: Map,
+    pub y: Map,
+}
+
+/// `y = activation(affine(x) + addend)`. `y` may be `x` itself.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Pointwise {
+    pub x: Map,
+    pub affine: Affine,
+    pub addend: Option<Map>,
+    pub activation: Option<Activation>,
+    pub y: Map,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Affine {
+    None,
+    /// Where the bias starts among the parameters.
+    Bias(usize),
+    Norm(NormSlots),
+}
+
+/// Offsets of a batch norm's values. `running` holds the means and then the variances, and `saved` the batch's means
+/// and then its inverse deviations.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct NormSlots {
+    pub gamma: usize,
+    pub beta: usize,
+    pub running: usize,
+    pub saved: usize,
+    pub eps: f32,
+    pub momentum: f32,
+}
+
+/// Where the backward pass finds an activation's slope.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Slope {
+    One,
+    /// From `affine(x)`, worked out again.
+    OfInput(Activation),
+    /// From the activation's result. Never SiLU or hard-swish, whose results do not tell.
+    OfOutput(Activation, Map),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Pool {
+    pub kind: PoolKind,
+    pub x: Map,
+    pub y: Map,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum PoolKind {
+    /// `winners` is shaped like `y`, and gets the bits of the winning input pixel's index: the first, on a tie.
+    Max {
+        window: Window,
+        winners: Option<Map>,
+    },
+    Average {
+        window: Window,
+        count_include_pad: bool,
+    },
+    Adaptive,
+}
+
+impl Pool {
+    /// Along `axis`, the input positions under output position `out`, and what an average divides by.
+    pub fn reach(&self, axis: usize, out: usize) -> (Vec<usize>, usize) {
+        let side = self.x.size[axis];
+        let (PoolKind::Max { window, .. } | PoolKind::Average { window, .. }) = self.kind else {
+            let range = adaptive_range(out, self.y.size[axis], side);
+            return (range.clone().collect(), range.len());
+        };
+        let sources: Vec<usize> = window.sources(axis, out, side).map(|(_, source)| source).collect();
+        let padded = side + window.padding[axis][0] + window.padding[axis][1];
+        let divisor = match self.kind {
+            PoolKind::Average { count_include_pad: true, .. } => {
+                window.kernel[axis].min(padded - out * window.stride[axis])
+            }
+            _ => sources.len(),
+        };
+        (sources, divisor)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Dropout {
+    pub x: Map,
+    pub y: Target,
+    pub p: f32,
+    /// One draw for a whole sample, as in stochastic depth.
+    pub per_sample: bool,
+    /// Mixed with the pass's seed, so that each layer draws its own mask.
+    pub key: u32,
+}
+
+/// Which elements of one map correspond to which of another. No element is paired twice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Channels {
+        from: usize,
+        to: usize,
+        count: usize,
+    },
+    Shuffle {
+        groups: usize,
+    },
+    Pad(Pad),
+    /// Into PyTorch's order: channel, then row, then column.
+    Flatten,
+}
+
+/// Offsets in vectors, from and to.
+pub type Pairs = Vec<(usize, usize)>;
+
+impl Route {
+    pub fn whole(map: Map) -> Self {
+        Self::Channels { from: 0, to: 0, count: map.channels }
+    }
+
+    /// The pixel pairs and the channel pairs of a copy. Within a block, an element's offset is the sum of one of each.
+    pub fn pairs(self, from: Map, to: Map, reversed: bool) -> (Pairs, Pairs) {
+        if reversed {
+            let swap = |pairs: Pairs| pairs.into_iter().map(|(first, second)| (second, first)).collect();
+            let (pixels, channels) = self.pairs(to, from, false);
+            return (swap(pixels), swap(channels));
+        }
+        let pixel = |index: usize| match self {
+            Self::Flatten => Some(index),
+            Self::Pad(pad) => {
+                let moved =
+                    |axis: usize, at: usize| at.checked_add_signed(pad.size[axis][0]).filter(|&at| at < to.size[axis]);
+                Some((moved(0, index / from.size[1])? * to.size[1] + moved(1, index % from.size[1])?) * to.pitch)
+            }
+            _ => Some(index * to.pitch),
+        };
+        let channel = |index: usize| match self {
+            Self::Channels { from, to, count } => {
+                index.checked_sub(from).filter(|&nth| nth < count).map(|nth| to + nth)
+            }
+            Self::Shuffle { groups } => {
+                Some(index % (from.channels / groups) * groups + index / (from.channels / groups))
+            }
+            Self::Pad(pad) => Some(index + pad.channels[0]),
+            Self::Flatten => Some(index * from.pixels()),
+        };
+        let pixels = (0..from.pixels()).filter_map(|index| Some((index * from.pitch, pixel(index)?)));
+        (pixels.collect(), (0..from.channels).filter_map(|index| Some((index, channel(index)?))).collect())
+    }
+}
+
+impl Step {
+    /// Every map whose memory the step touches.
+    pub fn maps(&self) -> Vec<Map> {
+        let winners = |pool: Pool| if let PoolKind::Max { winners, .. } = pool.kind { winners } else { None };
+        let (always, sometimes) = match *self {
+            Self::Conv(Conv { x, y, .. }) | Self::Lrn { x, y, .. } => (vec![x, y], None),
+            Self::ConvBackward { conv, dy, dx } => (vec![conv.x, dy], dx.map(|dx| dx.map)),
+            Self::Pointwise(step) => (vec![step.x, step.y], step.addend),
+            Self::PointwiseBackward { x, affine, slope, dy, dx } => {
+                let reads_x = matches!(affine, Affine::Norm(_)) || matches!(slope, Slope::OfInput(_));
+                let y = if let Slope::OfOutput(_, y) = slope { Some(y) } else { None };
+                ([Some(dy), reads_x.then_some(x), y].into_iter().flatten().collect(), dx.map(|dx| dx.map))
+            }
+            Self::Pool(pool) => (vec![pool.x, pool.y], winners(pool)),
+            Self::PoolBackward { pool, dy, dx } => (vec![dy, dx.map], winners(pool)),
+            Self::Copy { from: x, to: y, .. } | Self::Dropout(Dropout { x, y, .. }) => (vec![x, y.map], None),
+            Self::Clear(x) | Self::Probe { x, .. } => (vec![x], None),
+            Self::Scale { x, gate: other, y: to }
+            | Self::GateBackward { x, dy: other, dgate: to }
+            | Self::LrnBackward { x, dy: other, dx: to, .. } => (vec![x, other, to.map], None),
+        };
+        always.into_iter().chain(sometimes).collect()
+    }
+}
