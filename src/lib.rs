@@ -1,10 +1,16 @@
 //! A terminal explorer for convolutional networks. `docs/architecture.md` describes the modules.
 
+pub mod cli;
 pub mod data;
+pub mod engine;
+pub mod formats;
 pub mod graph;
-pub mod preset;
 pub mod memory;
+pub mod model;
+pub mod preset;
 pub mod progress;
+pub mod report;
 pub mod run;
 pub mod text;
+pub mod train;
 pub mod yaml;

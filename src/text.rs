@@ -23,6 +23,33 @@ pub fn plain_lines(text: &str) -> String {
     text.lines().map(plain).join("\n")
 }
 
+/// The program's own symbols, for a terminal that has only ASCII.
+pub fn ascii(symbol: char) -> Option<char> {
+    const PAIRS: [(&str, char); 17] = [
+        ("─━–—−╌", '-'),
+        ("│┃┆╎", '|'),
+        ("┌┐└┘├┤┬┴┼╭╮╰╯⊕±", '+'),
+        ("×⊗✗", 'x'),
+        ("→▸▶›≥", '>'),
+        ("←◂≤", '<'),
+        ("▾↓▼", 'v'),
+        ("↑▲", '^'),
+        ("·…░", '.'),
+        ("●•◆★■✓", '*'),
+        ("○◇□", 'o'),
+        ("█▉▊▋▌▓⊞", '#'),
+        ("▍▎▏▒", ':'),
+        ("⌊⌈", '['),
+        ("⌋⌉", ']'),
+        ("≈", '~'),
+        ("Σ", 'S'),
+    ];
+    symbol
+        .is_ascii()
+        .then_some(symbol)
+        .or_else(|| PAIRS.iter().find(|(from, _)| from.contains(symbol)).map(|(_, to)| *to))
+}
+
 /// `1234567` as `1,234,567`.
 pub fn commas(number: u64) -> String {
     let digits = number.to_string();

@@ -97,6 +97,10 @@ impl Preset {
         self.mini.is_some()
     }
 
+    pub fn has_knob(&self, name: &str) -> bool {
+        self.full.get("knobs").and_then(|knobs| knobs.get(name)).is_some()
+    }
+
     /// The user's files that this preset was read from.
     pub fn paths(&self) -> Vec<PathBuf> {
         self.files.iter().filter_map(|file| file.path.clone()).collect()
@@ -106,32 +110,31 @@ impl Preset {
         self.mini.as_ref().filter(|_| choices.mini).unwrap_or(&self.full)
     }
 
-    pub fn build(&self, choices: &Choices) -> anyhow::Result<Network> {
-        let document = self.form(choices);
-        let mut values = Values::new(document)?;
-        for (key, value) in &choices.set {
-            values.set(key, value).map_err(anyhow::Error::msg)?;
-        }
-        let caller = &self.own.get("extends").unwrap_or(&self.own).place;
-        let graph = self.expand(document, &values, choices.input).map_err(|error| error.seen_from(caller))?;
-        let (graph, toggles) = graph.toggled(values.toggles).map_err(|message| caller.error(message))?;
-        Ok(Network { graph, knobs: values.knobs, toggles, classes: values.classes, recipe: recipe(document)? })
+    /// Where an error in a built-in file is reported, when the user's own file only extends it.
+    fn caller(&self) -> &yaml::Place {
+        &self.own.get("extends").unwrap_or(&self.own).place
     }
 
-    fn expand(&self, document: &Yaml, values: &Values, input: Option<[usize; 3]>) -> yaml::Result<Graph> {
-        let mut variables = vec![("classes".to_owned(), values.classes.into())];
-        for knob in &values.knobs {
-            variables.push((knob.name.clone(), knob.variable()?));
-        }
-        let env = Env::default().with(variables).with_lets(document)?;
-        let written = document.need("input", "a preset")?;
-        let input = match input {
-            Some(input) => input,
-            None => args::Arg::new("input", written, &env).wholes(1)?.try_into().map_err(|_| {
-                written.error("`input` is [channels, height, width], such as [3, 32, 32], with no batch")
-            })?,
-        };
-        expand::expand(document, &self.own, Shape::input(input).map_err(|message| written.error(message))?, &env)
+    fn values(&self, choices: &Choices) -> anyhow::Result<Values> {
+        let mut values = Values::new(self.form(choices))?;
+        choices.set.iter().try_for_each(|(key, value)| values.set(key, value)).map_err(anyhow::Error::msg)?;
+        Ok(values)
+    }
+
+    /// The input's size, known without building the layers, which may not fit it.
+    pub fn input(&self, choices: &Choices) -> anyhow::Result<[usize; 3]> {
+        let document = self.form(choices);
+        Ok(input(document, &self.values(choices)?.env(document)?, choices)?.chw())
+    }
+
+    pub fn build(&self, choices: &Choices) -> anyhow::Result<Network> {
+        let (document, values) = (self.form(choices), self.values(choices)?);
+        let graph = values
+            .env(document)
+            .and_then(|env| expand::expand(document, &self.own, input(document, &env, choices)?, &env));
+        let graph = graph.map_err(|error| error.seen_from(self.caller()))?;
+        let (graph, toggles) = graph.toggled(values.toggles).map_err(|message| self.caller().error(message))?;
+        Ok(Network { graph, knobs: values.knobs, toggles, classes: values.classes, recipe: recipe(document)? })
     }
 
     /// One file that gives this preset with `choices` as its defaults, and needs no other file of the user's.
@@ -175,6 +178,14 @@ impl Values {
         Ok(values)
     }
 
+    fn env(&self, document: &Yaml) -> yaml::Result<Env> {
+        let mut variables = vec![("classes".to_owned(), self.classes.into())];
+        for knob in &self.knobs {
+            variables.push((knob.name.clone(), knob.variable()?));
+        }
+        Env::default().with(variables).with_lets(document)
+    }
+
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         if let Some(knob) = self.knobs.iter_mut().find(|knob| knob.name == key) {
             return knob.set(value);
@@ -202,6 +213,14 @@ pub fn set_toggle(toggles: &mut Toggles, key: &str, value: &str) -> Result<bool,
     let Some(toggle) = Toggle::from_key(key) else { return Ok(false) };
     toggles[toggle as usize] = Some(knobs::switch(key, value)?);
     Ok(true)
+}
+
+fn input(document: &Yaml, env: &Env, choices: &Choices) -> yaml::Result<Shape> {
+    let written = document.need("input", "a preset")?;
+    let sides =
+        choices.input.map_or_else(|| args::Arg::new("input", written, env).wholes(1), |sides| Ok(sides.into()))?;
+    let wrong = |_| written.error("`input` is [channels, height, width], such as [3, 32, 32], with no batch");
+    Shape::input(sides.try_into().map_err(wrong)?).map_err(|message| written.error(message))
 }
 
 fn recipe(document: &Yaml) -> yaml::Result<Settings> {

@@ -1,5 +1,30 @@
 //! Plain data about training runs: their settings, what they measured, and what that means.
 
+mod labels;
+mod metrics;
 mod settings;
+mod sweep;
 
+pub use labels::{Traits, labels};
+pub use metrics::{Header, LayerStatistics, Memory, Metrics, Record, Snapshot, Validation};
 pub use settings::{Device, Length, Optimizer, Overrides, Schedule, Settings};
+pub use sweep::{assignment, combinations};
+
+/// A run as the reports see it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Run {
+    /// What sets it apart from the runs beside it, or the name that the user gave it.
+    pub label: String,
+    pub traits: Traits,
+    pub settings: Settings,
+    pub header: Header,
+    pub metrics: Metrics,
+}
+
+impl Run {
+    /// How much of it is over, from 0 to 1.
+    pub fn progress(&self) -> f64 {
+        let Self { settings, metrics, .. } = self;
+        if metrics.diverged_at().is_some() { 1.0 } else { settings.progress(metrics.steps(), metrics.seconds()) }
+    }
+}

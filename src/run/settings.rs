@@ -94,6 +94,11 @@ impl Default for Settings {
 }
 
 impl Optimizer {
+    /// The values that it keeps for each parameter.
+    pub fn moments(self) -> usize {
+        if self == Self::Sgd { 1 } else { 2 }
+    }
+
     fn usual_rate(self) -> f64 {
         if self == Self::Sgd { 0.02 } else { 0.002 }
     }
@@ -218,6 +223,11 @@ impl Settings {
         pairs
     }
 
+    /// [`pairs`](Self::pairs), to lay over any recipe.
+    pub fn overrides(&self) -> Overrides {
+        self.pairs().into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+
     /// How much of the run is over after `steps` steps and `seconds` seconds, from 0 to 1.
     pub fn progress(&self, steps: u64, seconds: f64) -> f64 {
         match self.length {
@@ -300,7 +310,6 @@ mod tests {
     fn pairs_give_the_settings_back() {
         let settings =
             with(Settings::default(), &[("seconds", "2.5"), ("device", "cuda:1"), ("lr", "1e-3"), ("threads", "3")]);
-        let pairs = settings.pairs().into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
-        assert_eq!(Settings::default().with(&pairs).unwrap(), settings);
+        assert_eq!(Settings::default().with(&settings.overrides()).unwrap(), settings);
     }
 }

@@ -1,0 +1,81 @@
+//! The command line: its arguments, and a file for each command.
+
+mod diff;
+mod export;
+mod list;
+mod options;
+mod output;
+mod results;
+mod summary;
+mod train;
+mod waiting;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::text;
+
+/// A terminal explorer for convolutional networks.
+///
+/// With no command it opens the explorer: a network's tree, its shapes, parameters and MACs, and live training.
+#[derive(Parser)]
+#[command(name = "cnn-tui", version, args_conflicts_with_subcommands = true, max_term_width = 110)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the presets, with their parameters and MACs
+    List(list::List),
+    /// Show each layer's shape, parameters and MACs
+    Summary(summary::Summary),
+    /// Compare two networks stage by stage
+    Diff(diff::Diff),
+    /// Train with no screen
+    Train(train::Train),
+    /// Write a network as PyTorch source, ONNX, a preset or a Graphviz drawing
+    Export(export::Export),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, in roff
+    Man,
+}
+
+impl Arguments {
+    fn run(self) -> Result<()> {
+        match self.command {
+            None => Ok(()),
+            Some(Command::List(command)) => command.run(),
+            Some(Command::Summary(command)) => command.run(),
+            Some(Command::Diff(command)) => command.run(),
+            Some(Command::Train(command)) => command.run(),
+            Some(Command::Export(command)) => command.run(),
+            Some(Command::Completions { shell }) => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "cnn-tui", &mut script);
+                output::print(script)
+            }
+            Some(Command::Man) => {
+                let mut page = Vec::new();
+                clap_mangen::Man::new(Self::command()).render(&mut page)?;
+                output::print(page)
+            }
+        }
+    }
+}
+
+/// The status is 0 for success, 1 for bad input and 2 for bad usage.
+pub fn main() -> ExitCode {
+    let Err(error) = Arguments::parse().run() else { return ExitCode::SUCCESS };
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    // A mistake in a file starts with its place, which editors can jump to.
+    let prefix = if error.is::<crate::yaml::Error>() { "" } else { "error: " };
+    output::note(&format!("{prefix}{}", text::plain_lines(&format!("{error:#}"))));
+    error.downcast_ref::<train::Interrupted>().map_or(ExitCode::FAILURE, |interrupted| interrupted.status.into())
+}

@@ -1,0 +1,73 @@
+//! `cnn-tui summary`
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::options::{ModelOptions, model_argument};
+use super::output::{self, TableFormat, TableOptions};
+use super::waiting::with_progress;
+use crate::engine;
+use crate::graph::Item;
+use crate::model::Use;
+use crate::report::layers::{Cells, Column};
+use crate::report::summary;
+use crate::train::{DataCache, data_shape};
+
+#[derive(clap::Args)]
+#[command(mut_arg("model", model_argument))]
+pub struct Summary {
+    model: String,
+    #[command(flatten)]
+    table: TableOptions,
+    /// The columns to show, separated by commas
+    #[arg(long, value_delimiter = ',', default_values = ["layer", "type", "output", "params", "macs", "share", "field"])]
+    columns: Vec<Column>,
+    /// Put the largest first
+    #[arg(long, value_name = "COLUMN")]
+    sort: Option<Column>,
+    /// Show only the layers whose name or type holds these words
+    #[arg(long, value_name = "WORDS")]
+    filter: Option<String>,
+    /// The batch size for the estimate of training memory
+    #[arg(long, value_name = "N")]
+    batch: Option<String>,
+    /// Take the channels and the classes from this data
+    #[arg(long, value_name = "PATH")]
+    data: Option<String>,
+    #[command(flatten)]
+    options: ModelOptions,
+}
+
+impl Summary {
+    pub fn run(self) -> Result<()> {
+        let mut order = self.options.open(&self.model)?;
+        let given = [("batch", &self.batch), ("data", &self.data)];
+        order.training.extend(given.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value.clone()?))));
+        let load = |_| {
+            let (_, request) = order.data_request(Use::Showing)?;
+            with_progress("loading data", |progress| DataCache::default().get(&request, progress))
+                .map(|data| data_shape(&request, &data))
+        };
+        let network =
+            order.model.build(&order.options, self.data.as_ref().map(load).transpose()?.flatten(), Use::Showing)?;
+        let (graph, settings) = (&*network.graph, order.settings(&network)?);
+        let memory = engine::estimate_memory(graph, settings.batch, settings.optimizer).ok();
+
+        let (fields, numbers) = (graph.fields(), self.table.numbers());
+        let cells = Cells { graph, fields: &fields, numbers };
+        let is_wanted = |&id: &usize| self.filter.as_ref().is_none_or(|words| cells.matches(Item::Node(id), words));
+        let mut layers = (1..graph.nodes.len()).filter(is_wanted).collect_vec();
+        self.sort.into_iter().for_each(|column| cells.sort(&mut layers, column));
+
+        let title = order.model.title(&network);
+        if self.table.format == TableFormat::Json {
+            return output::print_json(&summary::json(&title, cells, &layers, memory.as_ref()));
+        }
+        let outputs = graph.outputs.iter().map(|&id| &graph.nodes[id].shape).join(", ");
+        let totals = summary::totals(graph, numbers, memory.as_ref())
+            .into_iter()
+            .map(|(label, line)| format!("{label:<12}{line}\n"));
+        let around = [format!("{title}  {} → {outputs}\n\n", graph.input()), format!("\n{}", totals.format(""))];
+        self.table.print(&summary::table(cells, &layers, &self.columns), [&around[0], &around[1]], Default::default)
+    }
+}

@@ -1,0 +1,153 @@
+//! `cnn-tui train`
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Result, ensure};
+use indicatif::ProgressBar;
+use itertools::Itertools;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::options::{ModelOptions, SweepOptions, TrainingOptions, model_argument};
+use super::output;
+use super::results::ResultOptions;
+use super::waiting::{self, with_progress};
+use crate::formats::check_writable;
+use crate::model::{DEFAULT_MODEL, Order};
+use crate::report::numbers::figure;
+use crate::run::{Length, Record, Run};
+use crate::text;
+use crate::train::{DataCache, Report, Task, run_all};
+
+#[derive(clap::Args)]
+#[command(mut_arg("model", model_argument))]
+pub struct Train {
+    #[arg(required_unless_present = "resume")]
+    model: Option<String>,
+    #[command(flatten)]
+    options: ModelOptions,
+    #[command(flatten)]
+    training: TrainingOptions,
+    #[command(flatten)]
+    sweep: SweepOptions,
+    #[command(flatten)]
+    results: ResultOptions,
+}
+
+/// A signal stopped the training, and the folder has a checkpoint.
+#[derive(Debug)]
+pub struct Interrupted {
+    pub status: u8,
+    folder: String,
+}
+
+impl std::fmt::Display for Interrupted {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "stopped at a checkpoint; carry on with `cnn-tui train --resume {}`", self.folder)
+    }
+}
+
+impl Train {
+    fn tasks(&self) -> Result<Vec<Task>> {
+        let (cache, training) = (DataCache::default(), self.training.overrides());
+        if let Some(folder) = &self.sweep.resume {
+            self.sweep.check_resume(&self.options, &training)?;
+            return with_progress("loading data", |progress| Task::reopen(folder, &training, &cache, progress));
+        }
+        let order = Order { training, ..self.options.open(self.model.as_deref().unwrap_or(DEFAULT_MODEL))? };
+        let orders = order.sweep(&self.sweep.vary, self.sweep.seeds.into())?;
+        with_progress("loading data", |progress| Task::prepare(&orders, &cache, progress))
+    }
+
+    pub fn run(self) -> Result<()> {
+        let mut tasks = self.tasks()?;
+        tasks
+            .iter()
+            .flat_map(|task| task.job.notes())
+            .unique()
+            .for_each(|note| output::note(&format!("note: {}", text::plain(&note))));
+        // Files may be asked for inside the run's folder, which does not exist yet.
+        let check = |tasks: &[Task]| {
+            self.results
+                .check()
+                .and_then(|()| tasks.iter().flat_map(|task| &task.save).try_for_each(|path| check_writable(path)))
+        };
+        self.sweep.save.iter().for_each(|path| name_weights(&mut tasks, path));
+        self.sweep.out.iter().try_for_each(std::fs::create_dir_all).ok();
+        check(&tasks)?;
+        self.sweep.out.iter().try_for_each(|path| Task::keep_in(&mut tasks, path))?;
+
+        let (stop, signal) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+        let folder = self.sweep.out.as_ref().or(self.sweep.resume.as_ref());
+        for number in [SIGINT, SIGTERM].into_iter().filter(|_| folder.is_some()) {
+            // A second signal does not wait for the checkpoint.
+            signal_hook::flag::register_conditional_default(number, stop.clone())?;
+            signal_hook::flag::register_usize(number, signal.clone(), number as usize)?;
+            signal_hook::flag::register(number, stop.clone())?;
+        }
+        let watcher =
+            Mutex::new(Watcher { runs: tasks.iter().map(Task::blank_run).collect(), bar: waiting::bar("training") });
+        let trained = run_all(&tasks, &stop, &|index, report| {
+            watcher.lock().unwrap_or_else(PoisonError::into_inner).take(index, report)
+        });
+        let Watcher { runs, bar } = watcher.into_inner().unwrap_or_else(PoisonError::into_inner);
+        bar.finish_and_clear();
+        trained?;
+        let folder = folder.map(|folder| folder.display().to_string()).unwrap_or_default();
+        ensure!(signal.load(Relaxed) == 0, Interrupted { status: 128 + signal.load(Relaxed) as u8, folder });
+        self.results.deliver(&runs.iter().collect_vec())
+    }
+}
+
+/// One run takes the name itself; several are numbered in the order of the results.
+fn name_weights(tasks: &mut [Task], path: &Path) {
+    let (count, stem) = (tasks.len(), path.file_stem().unwrap_or_default().to_string_lossy());
+    for (number, task) in (1..).zip(tasks) {
+        task.save = Some(if count == 1 {
+            path.to_owned()
+        } else {
+            path.with_file_name(format!("{stem}-{number}.safetensors"))
+        });
+    }
+}
+
+/// Gathers the runs, and shows a bar on a terminal or a line for each validation in a pipe.
+struct Watcher {
+    runs: Vec<Run>,
+    bar: ProgressBar,
+}
+
+impl Watcher {
+    fn take(&mut self, index: usize, report: Report) {
+        let is_sweep = self.runs.len() > 1;
+        let run = &mut self.runs[index];
+        match report {
+            Report::Started(header) => run.header = header,
+            Report::Records(records) => {
+                for record in records {
+                    let is_milestone = matches!(record, Record::Validation(_));
+                    run.metrics.push(record);
+                    if is_milestone && self.bar.is_hidden() {
+                        output::note(&status(run, is_sweep));
+                    }
+                }
+            }
+        }
+        self.bar.set_message(status(run, is_sweep));
+        waiting::set_fraction(&self.bar, self.runs.iter().map(Run::progress).sum::<f64>() / self.runs.len() as f64);
+    }
+}
+
+fn status(run: &Run, is_sweep: bool) -> String {
+    let Run { label, settings, metrics, .. } = run;
+    let total = if let Length::Steps(steps) = settings.length { format!("/{steps}") } else { String::new() };
+    let parts = [
+        is_sweep.then(|| format!("{label}, seed {}:", settings.seed)),
+        Some(format!("step {}{total}", metrics.steps())),
+        metrics.final_loss().map(|loss| format!("loss {}", figure(loss))),
+        metrics.val_accuracy().map(|accuracy| format!("validation {:.1}%", 100.0 * accuracy)),
+        metrics.speed().map(|speed| format!("{} steps/s", figure(speed))),
+    ];
+    parts.into_iter().flatten().join("  ")
+}

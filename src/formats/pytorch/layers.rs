@@ -1,0 +1,139 @@
+//! Each operation in PyTorch's terms.
+
+use itertools::Itertools;
+
+use crate::graph::{Graph, NodeId, Op, Window};
+
+/// One argument of a layer's constructor. It becomes an argument of its block too, if instances differ in it.
+#[derive(Debug, Clone)]
+pub struct Argument {
+    /// Arguments of one role that always agree are one argument of the block.
+    pub role: &'static str,
+    /// `None` for a positional one.
+    pub keyword: Option<(&'static str, String)>,
+    pub value: String,
+}
+
+pub const CHANNELS: &str = "channels";
+/// The role of an argument that is the layer's class itself.
+pub const ACTIVATION: &str = "activation";
+
+pub fn is_supported(op: &Op) -> bool {
+    !matches!(op, Op::Opaque(_))
+}
+
+fn positional(role: &'static str, value: impl ToString) -> Argument {
+    Argument { role, keyword: None, value: value.to_string() }
+}
+
+/// Left out where it always has its `default`.
+fn keyword(name: &'static str, value: impl ToString, default: impl ToString) -> Argument {
+    Argument { role: name, keyword: Some((name, default.to_string())), value: value.to_string() }
+}
+
+fn pair([height, width]: [usize; 2]) -> String {
+    if height == width { height.to_string() } else { format!("({height}, {width})") }
+}
+
+fn boolean(value: bool) -> &'static str {
+    if value { "True" } else { "False" }
+}
+
+fn float(value: f64) -> String {
+    format!("{value:?}")
+}
+
+/// Uneven padding is added before the layer, in [`call`].
+fn sliding(window: &Window, usual_stride: [usize; 2]) -> Vec<Argument> {
+    let padding = if window.is_symmetric() { window.padding.map(|[before, _]| before) } else { [0, 0] };
+    let default_stride = if usual_stride == [1, 1] { "1" } else { "" };
+    vec![
+        positional("kernel_size", pair(window.kernel)),
+        keyword("stride", pair(window.stride), default_stride),
+        keyword("padding", pair(padding), 0),
+    ]
+}
+
+/// The class and its arguments; `None` for an operation that is written in `forward`.
+pub fn constructor(graph: &Graph, id: NodeId) -> Option<(&'static str, Vec<Argument>)> {
+    let node = &graph.nodes[id];
+    let (inputs, outputs) =
+        (positional(CHANNELS, graph.input_of(id).channels()), positional(CHANNELS, node.shape.channels()));
+    let dilation = |window: &Window| keyword("dilation", pair(window.dilation), 1);
+    let ceil_mode = |window: &Window| keyword("ceil_mode", boolean(window.ceil_mode), "False");
+    Some(match &node.op {
+        Op::Conv(conv) => {
+            let groups = Argument {
+                role: if conv.groups == graph.input_of(id).channels() && conv.groups > 1 { CHANNELS } else { "groups" },
+                ..keyword("groups", conv.groups, 1)
+            };
+            let rest = vec![dilation(&conv.window), groups, keyword("bias", boolean(conv.bias.present), "True")];
+            ("nn.Conv2d", [vec![inputs, outputs], sliding(&conv.window, [1, 1]), rest].concat())
+        }
+        Op::Linear(linear) => {
+            ("nn.Linear", vec![inputs, outputs, keyword("bias", boolean(linear.bias.present), "True")])
+        }
+        Op::BatchNorm(norm) => (
+            if node.shape.dims().len() == 1 { "nn.BatchNorm1d" } else { "nn.BatchNorm2d" },
+            vec![outputs, keyword("eps", float(norm.eps), float(1e-5)), keyword("momentum", float(norm.momentum), 0.1)],
+        ),
+        Op::LocalResponseNorm(lrn) => {
+            let settings = [("alpha", lrn.alpha, 1e-4), ("beta", lrn.beta, 0.75), ("k", lrn.k, 1.0)];
+            let settings = settings.map(|(name, value, default)| keyword(name, float(value), float(default)));
+            ("nn.LocalResponseNorm", [positional("size", lrn.size)].into_iter().chain(settings).collect())
+        }
+        Op::Activation(activation) => {
+            let class = ["ReLU", "ReLU6", "Tanh", "Sigmoid", "SiLU", "Hardswish", "Hardsigmoid"][*activation as usize];
+            ("", vec![positional(ACTIVATION, format!("nn.{class}"))])
+        }
+        Op::MaxPool(window) => {
+            ("nn.MaxPool2d", [sliding(window, [0, 0]), vec![dilation(window), ceil_mode(window)]].concat())
+        }
+        Op::AvgPool { window, count_include_pad } => {
+            let rest = vec![ceil_mode(window), keyword("count_include_pad", boolean(*count_include_pad), "True")];
+            ("nn.AvgPool2d", [sliding(window, [0, 0]), rest].concat())
+        }
+        Op::AdaptiveAvgPool(size) => ("nn.AdaptiveAvgPool2d", vec![positional("size", pair(*size))]),
+        Op::Flatten => ("nn.Flatten", vec![]),
+        Op::Dropout(p) => ("nn.Dropout", vec![positional("dropout", float(*p))]),
+        Op::StochasticDepth(p) => ("StochasticDepth", vec![positional("drop", float(*p))]),
+        Op::Shuffle { groups } => ("ChannelShuffle", vec![positional("groups", groups)]),
+        Op::Slice { start, channels } => {
+            ("ChannelSlice", vec![positional(CHANNELS, start), positional(CHANNELS, start + channels)])
+        }
+        Op::Pad(pad) => {
+            let sides = pad.size.iter().rev().flatten().join(", ");
+            match pad.channels {
+                [0, 0] => ("nn.ZeroPad2d", vec![positional("padding", format!("({sides})"))]),
+                [before, after] => {
+                    ("nn.ZeroPad3d", vec![positional("padding", format!("({sides}, {before}, {after})"))])
+                }
+            }
+        }
+        _ => return None,
+    })
+}
+
+/// Whether a node is more than a call of its module on its one input.
+pub fn is_special(op: &Op) -> bool {
+    matches!(op, Op::Add | Op::Concat | Op::Scale) || op.window().is_some_and(|window| !window.is_symmetric())
+}
+
+/// The expression that applies a node to `inputs`.
+pub fn call(op: &Op, module: &str, inputs: &[String]) -> String {
+    let padded = |input: &str, window: &Window, fill: &str| {
+        format!("{module}(nn.functional.pad({input}, ({}){fill}))", window.padding.iter().rev().flatten().join(", "))
+    };
+    let x = &inputs[0];
+    match (op, op.window().filter(|window| !window.is_symmetric())) {
+        (Op::Add, _) => inputs.join(" + "),
+        (Op::Scale, _) => inputs.join(" * "),
+        (Op::Concat, _) => format!("torch.cat([{}], dim=1)", inputs.join(", ")),
+        (Op::MaxPool(_), Some(window)) => padded(x, window, ", value=-torch.inf"),
+        (Op::AvgPool { count_include_pad: false, .. }, Some(window)) => {
+            format!("{} / {}", padded(x, window, ""), padded(&format!("torch.ones_like({x})"), window, ""))
+        }
+        (_, Some(window)) => padded(x, window, ""),
+        (_, None) => format!("{module}({x})"),
+    }
+}

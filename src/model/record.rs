@@ -1,0 +1,69 @@
+//! What our own weights files say about themselves, so that they open with no further options.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{Model, Network, Options};
+use crate::formats::weights::WeightsFile;
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WeightsRecord {
+    pub version: u32,
+    pub model: String,
+    /// The preset in one piece, for when the file is opened on its own.
+    pub preset: String,
+    pub options: Options,
+    pub has_added_head: bool,
+    /// `None` when the data were floats, and used as they were.
+    pub preprocessing: Option<Preprocessing>,
+    pub class_names: Vec<String>,
+}
+
+/// How a picture becomes a network's input.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Preprocessing {
+    /// For each channel, on the scale from 0 to 1.
+    pub mean: Vec<f32>,
+    pub std: Vec<f32>,
+    /// The share of the short side that a central crop keeps; `None` stretches the whole picture.
+    pub crop: Option<f32>,
+}
+
+impl WeightsRecord {
+    pub fn new(
+        model: &Model,
+        network: &Network,
+        preprocessing: Option<Preprocessing>,
+        class_names: Vec<String>,
+    ) -> Self {
+        let (preset, options) = (model.preset.to_yaml(&Default::default()), network.options());
+        let has_added_head = network.has_added_head;
+        Self {
+            version: VERSION,
+            model: model.name.clone(),
+            preset,
+            options,
+            has_added_head,
+            preprocessing,
+            class_names,
+        }
+    }
+
+    /// `None` for a file that another program wrote.
+    pub(super) fn of(file: &WeightsFile) -> Result<Option<Self>> {
+        let read = |text: &str| {
+            let record: serde_json::Value = serde_json::from_str(text)?;
+            ensure!(
+                record["version"].as_u64() <= Some(VERSION.into()),
+                "it was written by a later cnn-tui; update this one"
+            );
+            Ok(serde_json::from_value(record)?)
+        };
+        file.record()
+            .map(read)
+            .transpose()
+            .with_context(|| format!("cannot read the record in {}", file.path.display()))
+    }
+}

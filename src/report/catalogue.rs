@@ -1,0 +1,57 @@
+//! The built-in presets side by side.
+
+use std::sync::LazyLock;
+
+use serde::Serialize;
+
+use super::numbers::Numbers;
+use super::table::Table;
+use crate::graph::Shape;
+use crate::preset::{self, Choices, Preset};
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Entry {
+    pub name: &'static str,
+    pub year: Option<u32>,
+    pub input: [usize; 3],
+    pub params: u64,
+    pub macs: u64,
+    pub about: String,
+}
+
+/// Every preset, built once. They are in the order of their names.
+pub fn entries() -> &'static [Entry] {
+    static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| preset::names().into_iter().filter_map(entry).collect());
+    &ENTRIES
+}
+
+fn entry(name: &'static str) -> Option<Entry> {
+    let preset = Preset::built_in(name).ok()?;
+    let graph = preset.build(&Choices::default()).ok()?.graph;
+    let (about, total) = (preset.about, graph.total());
+    Some(Entry {
+        name,
+        year: about.year,
+        input: graph.input().chw(),
+        params: total.params,
+        macs: total.macs,
+        about: about.idea,
+    })
+}
+
+pub fn table<'a>(entries: impl IntoIterator<Item = &'a Entry>, numbers: Numbers) -> Table {
+    let row = |entry: &Entry| {
+        let year = entry.year.map(|year| year.to_string()).unwrap_or_default();
+        vec![
+            entry.name.to_owned(),
+            year,
+            Shape::new(entry.input).to_string(),
+            numbers.count(entry.params),
+            numbers.count(entry.macs),
+        ]
+    };
+    Table {
+        rows: entries.into_iter().map(row).collect(),
+        ..Table::new(["preset", ">year", ">input", ">params", ">MACs"])
+    }
+}

@@ -1,0 +1,200 @@
+//! The columns that describe a layer or a block.
+
+use super::numbers::{Numbers, percent};
+use super::table::Align;
+use crate::graph::{Field, Graph, Item, NodeId, Op, ScopeKind, Window};
+use crate::text;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Column {
+    Layer,
+    Type,
+    Output,
+    Params,
+    Macs,
+    /// Of all the MACs
+    Share,
+    /// Of all the parameters
+    ParamShare,
+    /// The receptive field
+    Field,
+    /// The stride so far
+    Stride,
+    /// One sample's activations
+    Memory,
+}
+
+impl Column {
+    pub const ALL: [Self; 10] = [
+        Self::Layer,
+        Self::Type,
+        Self::Output,
+        Self::Params,
+        Self::Macs,
+        Self::Share,
+        Self::ParamShare,
+        Self::Field,
+        Self::Stride,
+        Self::Memory,
+    ];
+    pub const USUAL: [Self; 7] =
+        [Self::Layer, Self::Type, Self::Output, Self::Params, Self::Macs, Self::Share, Self::Field];
+
+    pub fn heading(self) -> &'static str {
+        ["layer", "type", "output", "params", "MACs", "share", "of params", "field", "stride", "memory"][self as usize]
+    }
+
+    pub fn about(self) -> &'static str {
+        [
+            "the name that its weights are stored under",
+            "what the layer does",
+            "channels × height × width",
+            "trainable parameters",
+            "multiply-adds for one sample",
+            "its share of all the MACs",
+            "its share of all the parameters",
+            "receptive field, in input pixels",
+            "stride so far, in input pixels",
+            "one sample's activations",
+        ][self as usize]
+    }
+
+    pub fn align(self) -> Align {
+        if matches!(self, Self::Layer | Self::Type) { Align::Left } else { Align::Right }
+    }
+}
+
+/// A graph with what its columns need.
+#[derive(Clone, Copy)]
+pub struct Cells<'a> {
+    pub graph: &'a Graph,
+    pub fields: &'a [Option<Field>],
+    pub numbers: Numbers,
+}
+
+impl Cells<'_> {
+    /// The number that a column sorts by; `None` for text.
+    pub fn key(&self, item: Item, column: Column) -> Option<u64> {
+        let (cost, last) = (self.graph.cost_of(item), self.graph.last_node(item));
+        let of_field =
+            |read: fn(Field) -> [u64; 2]| self.fields[last].map_or(0, |field| read(field)[0].max(read(field)[1]));
+        Some(match column {
+            Column::Layer | Column::Type => return None,
+            Column::Output => self.graph.nodes[last].shape.elements().unwrap_or(0) as u64,
+            Column::Params | Column::ParamShare => cost.params,
+            Column::Macs | Column::Share => cost.macs,
+            Column::Field => of_field(|field| field.size),
+            Column::Stride => of_field(|field| field.stride),
+            Column::Memory => cost.activations.saturating_mul(4),
+        })
+    }
+
+    /// The item's part of the network's total, for the columns that show one.
+    pub fn share(&self, item: Item, column: Column) -> Option<f64> {
+        let total = match column {
+            Column::Share => self.graph.total().macs,
+            Column::ParamShare => self.graph.total().params,
+            _ => return None,
+        };
+        Some(self.key(item, column)? as f64 / total.max(1) as f64)
+    }
+
+    pub fn text(&self, item: Item, column: Column) -> String {
+        let (last, value, is_bare) =
+            (self.graph.last_node(item), self.key(item, column).unwrap_or(0), self.numbers == Numbers::Bare);
+        let is_partial = self.graph.cost_of(item).unknown > 0;
+        let of_field =
+            |read: fn(Field) -> [u64; 2]| self.fields[last].map_or_else(|| "?".to_owned(), |field| sides(read(field)));
+        let cell = match column {
+            Column::Layer => return self.graph.path_of(item).to_owned(),
+            Column::Type => describe(self.graph, item),
+            Column::Output => self.graph.nodes[last].shape.to_string(),
+            Column::Field => of_field(|field| field.size),
+            Column::Stride => of_field(|field| field.stride),
+            Column::Macs | Column::Share if is_partial && value == 0 => "?".to_owned(),
+            _ if value == 0 && !is_bare => "–".to_owned(),
+            Column::Macs if is_partial && !is_bare => format!("≥ {}", self.numbers.count(value)),
+            Column::Share | Column::ParamShare => {
+                let share = self.share(item, column).unwrap_or(0.0);
+                if is_bare { format!("{share:.6}") } else { percent(share) }
+            }
+            Column::Memory if !is_bare => text::bytes(value),
+            Column::Params | Column::Macs | Column::Memory => self.numbers.count(value),
+        };
+        if is_bare { cell.replace('×', "x") } else { cell }
+    }
+
+    /// `layers` with the largest first, or text in alphabetical order.
+    pub fn sort(&self, layers: &mut [NodeId], column: Column) {
+        layers.sort_by_cached_key(|&id| match self.key(Item::Node(id), column) {
+            Some(key) => (std::cmp::Reverse(key), String::new()),
+            None => (std::cmp::Reverse(0), self.text(Item::Node(id), column)),
+        });
+    }
+
+    /// Whether every word of `query` is in the layer's name or type.
+    pub fn matches(&self, item: Item, query: &str) -> bool {
+        let kind = if let Item::Node(id) = item { self.graph.nodes[id].op.kind() } else { "" };
+        let haystack = format!("{} {} {kind}", self.graph.path_of(item), describe(self.graph, item))
+            .to_lowercase()
+            .replace('×', "x");
+        query.to_lowercase().replace('×', "x").split_whitespace().all(|word| haystack.contains(word))
+    }
+}
+
+/// One number for a square, and otherwise both.
+pub fn sides<T: PartialEq + std::fmt::Display>([height, width]: [T; 2]) -> String {
+    if height == width { height.to_string() } else { format!("{height}×{width}") }
+}
+
+fn geometry(window: &Window) -> String {
+    let unusual = |letter: &str, pair: [usize; 2]| {
+        if pair == [1, 1] { String::new() } else { format!(" {letter}{}", sides(pair)) }
+    };
+    format!("{}×{}{}{}", window.kernel[0], window.kernel[1], unusual("s", window.stride), unusual("d", window.dilation))
+}
+
+pub fn is_depthwise(graph: &Graph, id: NodeId) -> bool {
+    matches!(graph.nodes[id].op, Op::Conv(conv) if conv.groups > 1 && conv.groups == graph.input_of(id).channels())
+}
+
+/// Batch norms and activations, which one key hides.
+pub fn is_minor(op: &Op) -> bool {
+    matches!(op, Op::BatchNorm(_) | Op::Activation(_))
+}
+
+/// What an item is, in a few words: `conv 3×3 s2`.
+pub fn describe(graph: &Graph, item: Item) -> String {
+    let id = match item {
+        Item::Node(id) => id,
+        Item::Scope(id) => {
+            let scope = &graph.scopes[id];
+            return match (&scope.head.block, scope.head.kind) {
+                (Some(block), _) => block.name.replace('_', " "),
+                (_, ScopeKind::Repeat) => format!("×{}", scope.children.len()),
+                (_, ScopeKind::Parallel) => graph.nodes[scope.nodes.end - 1].op.kind().to_owned(),
+                (_, ScopeKind::Residual) => "residual".to_owned(),
+                (_, ScopeKind::Gate) => "gate".to_owned(),
+                (_, ScopeKind::Cell) => "cell".to_owned(),
+                (_, ScopeKind::Shortcut) => "shortcut".to_owned(),
+                (_, ScopeKind::Sequence | ScopeKind::Branch) => String::new(),
+            };
+        }
+    };
+    match &graph.nodes[id].op {
+        Op::Conv(conv) if is_depthwise(graph, id) => format!("depthwise {}", geometry(&conv.window)),
+        Op::Conv(conv) if conv.groups > 1 => format!("conv {} g{}", geometry(&conv.window), conv.groups),
+        Op::Conv(conv) => format!("conv {}", geometry(&conv.window)),
+        Op::MaxPool(window) => format!("max pool {}", geometry(window)),
+        Op::AvgPool { window, .. } => format!("avg pool {}", geometry(window)),
+        Op::AdaptiveAvgPool([1, 1]) => "global avg pool".to_owned(),
+        Op::AdaptiveAvgPool(size) => format!("avg pool to {}", sides(*size)),
+        Op::LocalResponseNorm(_) => "response norm".to_owned(),
+        Op::Dropout(p) => format!("dropout {p}"),
+        Op::StochasticDepth(p) => format!("drop branch {p:.2}"),
+        Op::Shuffle { groups } => format!("shuffle g{groups}"),
+        Op::Slice { start, channels } => format!("slice {start}:{}", start + channels),
+        Op::Opaque(opaque) if opaque.macs.is_none() => format!("{} (unknown)", text::plain(&opaque.kind)),
+        op => text::plain(op.kind()).replace('_', " "),
+    }
+}

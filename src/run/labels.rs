@@ -1,0 +1,32 @@
+//! Names each run by what sets it apart from the others.
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::Overrides;
+
+/// Everything that makes a run what it is, as text. Two runs with equal traits give equal losses.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traits {
+    /// With its form, such as `resnet18 mini`.
+    pub model: String,
+    /// Those that differ from the preset's own, such as `residual off`.
+    pub toggles: Vec<String>,
+    /// Knobs, sizes and training settings, but not the seed.
+    pub values: Overrides,
+    pub seed: u64,
+}
+
+/// A label for each run. Runs that differ only in their seed get the same one.
+pub fn labels(runs: &[&Traits]) -> Vec<String> {
+    let one_model = runs.iter().map(|run| &run.model).all_equal();
+    let by_model = runs.iter().into_group_map_by(|run| &run.model);
+    let label = |run: &&Traits| {
+        let varies = |key: &&String| !by_model[&run.model].iter().map(|other| other.values.get(*key)).all_equal();
+        let values = run.values.keys().filter(varies).map(|key| format!("{key}={}", run.values[key]));
+        let model = (!one_model).then(|| run.model.clone());
+        let label = model.into_iter().chain(values).chain(run.toggles.iter().cloned()).join(", ");
+        if label.is_empty() { "baseline".to_owned() } else { label }
+    };
+    runs.iter().map(label).collect()
+}

@@ -1,0 +1,174 @@
+//! What a run measures. A run is a stream of records, whether it goes to the screen, a pipe or a folder.
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// JSON has only `null` for what is not finite.
+fn or_nan<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f32, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(f32::NAN))
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    /// One for each step: its batch's loss and accuracy, and the training time so far.
+    Step {
+        #[serde(deserialize_with = "or_nan")]
+        loss: f32,
+        accuracy: f32,
+        seconds: f64,
+    },
+    Validation(Validation),
+    Snapshot(Snapshot),
+}
+
+/// What is known of a run before its first step.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub params: u64,
+    pub macs: u64,
+    /// Of the data, which may use fewer than the network has.
+    pub classes: usize,
+    pub device: String,
+    /// The layers that snapshots measure.
+    pub layers: Vec<String>,
+    /// Whether the network has running statistics.
+    pub has_batch_norm: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Validation {
+    /// The steps taken before it.
+    pub step: u64,
+    #[serde(deserialize_with = "or_nan")]
+    pub loss: f32,
+    pub accuracy: f32,
+    /// Training images in evaluation mode, which tell stale statistics from overfitting.
+    pub train_accuracy: f32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The updates made before it.
+    pub step: u64,
+    pub layers: Vec<LayerStatistics>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct LayerStatistics {
+    /// The norm of the weight's gradient.
+    #[serde(deserialize_with = "or_nan")]
+    pub gradient: f32,
+    /// The standard deviation of the activations.
+    #[serde(deserialize_with = "or_nan")]
+    pub spread: f32,
+    /// The share of channels that gave one value for the whole batch.
+    pub dead: f32,
+}
+
+impl LayerStatistics {
+    pub fn new(gradient: f64, means: &[f32], variances: &[f32]) -> Self {
+        let average = |term: &dyn Fn(f64, f64) -> f64| {
+            means.iter().zip(variances).map(|(&mean, &variance)| term(mean.into(), variance.into())).sum::<f64>()
+                / means.len() as f64
+        };
+        let overall = average(&|mean, _| mean);
+        let spread = average(&|mean, variance| variance + (mean - overall).powi(2)).sqrt();
+        Self {
+            gradient: gradient as f32,
+            spread: spread as f32,
+            dead: average(&|_, variance| f64::from(variance == 0.0)) as f32,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Metrics {
+    pub losses: Vec<f32>,
+    pub accuracies: Vec<f32>,
+    /// The training time at the end of each step.
+    pub times: Vec<f64>,
+    pub validations: Vec<Validation>,
+    pub snapshots: Vec<Snapshot>,
+}
+
+/// The steps that a "final" figure averages over.
+const RECENT: usize = 50;
+
+impl Metrics {
+    pub fn push(&mut self, record: Record) {
+        match record {
+            Record::Step { loss, accuracy, seconds } => {
+                self.losses.push(loss);
+                self.accuracies.push(accuracy);
+                self.times.push(seconds);
+            }
+            Record::Validation(validation) => self.validations.push(validation),
+            Record::Snapshot(snapshot) => self.snapshots.push(snapshot),
+        }
+    }
+
+    pub fn steps(&self) -> u64 {
+        self.losses.len() as u64
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.times.last().copied().unwrap_or(0.0)
+    }
+
+    /// The step, counted from 1, whose loss was not finite. It is always the last.
+    pub fn diverged_at(&self) -> Option<u64> {
+        self.losses.last().filter(|loss| !loss.is_finite()).map(|_| self.steps())
+    }
+
+    /// The mean of the last 50 losses, or of the last quarter of a shorter run.
+    pub fn final_loss(&self) -> Option<f64> {
+        recent_mean(&self.losses).filter(|loss| loss.is_finite())
+    }
+
+    pub fn final_train_accuracy(&self) -> Option<f64> {
+        recent_mean(&self.accuracies)
+    }
+
+    pub fn val_accuracy(&self) -> Option<f64> {
+        self.validations.last().filter(|_| self.diverged_at().is_none()).map(|validation| validation.accuracy.into())
+    }
+
+    /// Steps in a second, lately.
+    pub fn speed(&self) -> Option<f64> {
+        let recent = &self.times[self.times.len().saturating_sub(4 * RECENT)..];
+        let (first, last) = (recent.first()?, recent.last()?);
+        (last > first).then(|| (recent.len() - 1) as f64 / (last - first))
+    }
+}
+
+fn recent_mean(values: &[f32]) -> Option<f64> {
+    let recent = &values[values.len() - RECENT.min(values.len().div_ceil(4))..];
+    (!recent.is_empty()).then(|| recent.iter().copied().map(f64::from).sum::<f64>() / recent.len() as f64)
+}
+
+/// The bytes that a run holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Memory {
+    pub batch: usize,
+    pub weights: u64,
+    pub gradients: u64,
+    pub optimizer: u64,
+    pub activations: u64,
+    pub workspace: u64,
+}
+
+impl Memory {
+    pub fn items(&self) -> [(&'static str, u64); 5] {
+        [
+            ("weights", self.weights),
+            ("gradients", self.gradients),
+            ("optimizer", self.optimizer),
+            ("activations", self.activations),
+            ("workspace", self.workspace),
+        ]
+    }
+
+    pub fn total(&self) -> u64 {
+        self.items().iter().fold(0, |total, (_, bytes)| total.saturating_add(*bytes))
+    }
+}

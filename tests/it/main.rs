@@ -1,0 +1,3 @@
+//! The product as its users meet it. One binary, so that it links once.
+
+mod common;
