@@ -1,5 +1,6 @@
 //! A terminal explorer for convolutional networks. `docs/architecture.md` describes the modules.
 
+pub mod app;
 pub mod cli;
 pub mod data;
 pub mod engine;
@@ -11,6 +12,9 @@ pub mod preset;
 pub mod progress;
 pub mod report;
 pub mod run;
+pub mod runtime;
+pub mod terminal;
 pub mod text;
 pub mod train;
+pub mod ui;
 pub mod yaml;

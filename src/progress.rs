@@ -1,6 +1,8 @@
 //! How far a slow job has come, shared between the thread that does it and the one that shows it.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 #[derive(Debug, Default)]
 pub struct Progress {
@@ -21,6 +23,20 @@ impl Progress {
         self.done.fetch_add(units, Relaxed);
         anyhow::ensure!(!self.cancelled.load(Relaxed), "cancelled");
         Ok(())
+    }
+
+    /// Does `work`, and meanwhile calls `look` a few times a second from another thread.
+    pub fn watched<T>(look: impl Fn(&Self) + Send, work: impl FnOnce(&Self) -> T) -> T {
+        let (progress, (working, ended)) = (&Self::default(), mpsc::channel::<()>());
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while ended.recv_timeout(Duration::from_millis(120)) == Err(RecvTimeoutError::Timeout) {
+                    look(progress);
+                }
+            });
+            let _working = working;
+            work(progress)
+        })
     }
 
     pub fn cancel(&self) {

@@ -70,6 +70,25 @@ pub fn scaled(count: u64, units: &[(f64, &str)]) -> Option<String> {
     Some(format!("{value:.decimals$}{unit}"))
 }
 
+/// A measurement to two or three figures, whatever its size.
+pub fn figure(value: f64) -> String {
+    match value.abs() {
+        size if !size.is_finite() => "inf".to_owned(),
+        0.0 => "0".to_owned(),
+        size if !(0.001..1e5).contains(&size) => format!("{value:.1e}"),
+        size if size >= 99.5 => format!("{value:.0}"),
+        size if size >= 9.95 => format!("{value:.1}"),
+        size if size >= 0.095 => format!("{value:.2}"),
+        size if size >= 0.0095 => format!("{value:.3}"),
+        _ => format!("{value:.4}"),
+    }
+}
+
+pub fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
 /// `1 layer`, `2 layers`.
 pub fn counted(count: usize, noun: &str) -> String {
     let ending = match count {

@@ -9,7 +9,7 @@ use crate::report::diff;
 use crate::run::assignment;
 
 #[derive(clap::Args)]
-#[command(mut_arg("first", model_argument), mut_arg("second", model_argument))]
+#[command(mut_args(|arg| if arg.is_positional() { model_argument(arg) } else { arg }))]
 pub struct Diff {
     first: String,
     second: String,

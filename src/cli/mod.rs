@@ -1,11 +1,13 @@
 //! The command line: its arguments, and a file for each command.
 
 mod diff;
+mod explore;
 mod export;
 mod list;
 mod options;
 mod output;
 mod results;
+mod runs;
 mod summary;
 mod train;
 mod waiting;
@@ -25,6 +27,8 @@ use crate::text;
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    explore: explore::Explore,
 }
 
 #[derive(Subcommand)]
@@ -36,7 +40,9 @@ enum Command {
     /// Compare two networks stage by stage
     Diff(diff::Diff),
     /// Train with no screen
-    Train(train::Train),
+    Train(Box<train::Train>),
+    /// Open saved or running runs in the explorer, or print their results
+    Runs(runs::Runs),
     /// Write a network as PyTorch source, ONNX, a preset or a Graphviz drawing
     Export(export::Export),
     /// Print the completion script for a shell
@@ -48,7 +54,8 @@ enum Command {
 impl Arguments {
     fn run(self) -> Result<()> {
         match self.command {
-            None => Ok(()),
+            None => self.explore.run(),
+            Some(Command::Runs(command)) => command.run(),
             Some(Command::List(command)) => command.run(),
             Some(Command::Summary(command)) => command.run(),
             Some(Command::Diff(command)) => command.run(),
@@ -74,8 +81,25 @@ pub fn main() -> ExitCode {
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
+    if let Some(Signalled { signal, advice }) = error.downcast_ref() {
+        advice.iter().for_each(|advice| output::note(advice));
+        return ExitCode::from(128 + *signal as u8);
+    }
     // A mistake in a file starts with its place, which editors can jump to.
     let prefix = if error.is::<crate::yaml::Error>() { "" } else { "error: " };
     output::note(&format!("{prefix}{}", text::plain_lines(&format!("{error:#}"))));
-    error.downcast_ref::<train::Interrupted>().map_or(ExitCode::FAILURE, |interrupted| interrupted.status.into())
+    ExitCode::FAILURE
+}
+
+/// A signal ended the command, after it had tidied up.
+#[derive(Debug)]
+struct Signalled {
+    signal: i32,
+    advice: Option<String>,
+}
+
+impl std::fmt::Display for Signalled {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "ended by signal {}", self.signal)
+    }
 }

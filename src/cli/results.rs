@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::output;
-use crate::formats::{check_writable, write_text};
+use crate::formats::{check_writable, write_bytes, write_text};
+use crate::report::charts::{self, Along, CurveOptions, Measure, Metric, Price};
 use crate::report::numbers::Numbers;
-use crate::report::runs;
+use crate::report::plot::Plot;
+use crate::report::{figure, runs};
 use crate::run::Run;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::ValueEnum)]
@@ -18,6 +20,26 @@ enum Format {
     Csv,
     Markdown,
     Latex,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Chart {
+    Loss,
+    ValLoss,
+    Accuracy,
+    ValAccuracy,
+    /// Accuracy against MACs
+    Macs,
+    /// Accuracy against parameters
+    Params,
+    /// Accuracy against training time
+    Time,
+    /// Gradient norm by depth, at step 0
+    Gradient,
+    /// Activation spread by depth, at step 0
+    Spread,
+    /// Dead channels by depth, at the end
+    Dead,
 }
 
 #[derive(clap::Args)]
@@ -32,15 +54,52 @@ pub struct ResultOptions {
     /// Write each layer's gradient norm, activation spread and dead channels as CSV
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
+    /// Draw a chart as .svg or .png
+    #[arg(long, value_name = "FILE")]
+    figure: Option<PathBuf>,
+    /// What the figure shows
+    #[arg(long, default_value = "loss", requires = "figure")]
+    chart: Chart,
+    /// The curves' x axis
+    #[arg(long, default_value = "steps", requires = "figure")]
+    along: Along,
+    /// Give the curves a logarithmic y axis
+    #[arg(long, requires = "figure")]
+    log: bool,
 }
 
 impl ResultOptions {
     fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.curves, &self.stats].into_iter().flatten()
+        [&self.curves, &self.stats, &self.figure].into_iter().flatten()
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.format.is_some() || self.files().next().is_some()
+    }
+
+    fn plot(&self, runs: &[&Run]) -> Plot {
+        let groups = charts::groups(runs);
+        let curves = |metric| {
+            CurveOptions { metric, along: self.along, is_log: self.log, ..Default::default() }
+                .plot(&groups, figure::POINTS)
+        };
+        match self.chart {
+            Chart::Loss => curves(Metric::Loss),
+            Chart::ValLoss => curves(Metric::ValLoss),
+            Chart::Accuracy => curves(Metric::Accuracy),
+            Chart::ValAccuracy => curves(Metric::ValAccuracy),
+            Chart::Macs => charts::scatter(&groups, Price::Macs),
+            Chart::Params => charts::scatter(&groups, Price::Params),
+            Chart::Time => charts::scatter(&groups, Price::Time),
+            Chart::Gradient => charts::by_depth(&groups, Measure::Gradient, Some(0)),
+            Chart::Spread => charts::by_depth(&groups, Measure::Spread, Some(0)),
+            Chart::Dead => charts::by_depth(&groups, Measure::Dead, None),
+        }
     }
 
     /// Fails before training, rather than after, if a file cannot be written.
     pub fn check(&self) -> Result<()> {
+        self.figure.as_deref().map(figure::is_png).transpose()?;
         self.files().try_for_each(|path| check_writable(path))
     }
 
@@ -48,9 +107,10 @@ impl ResultOptions {
     pub fn deliver(&self, runs: &[&Run]) -> Result<()> {
         self.curves.iter().try_for_each(|path| write_text(path, &runs::curves(runs).to_csv()))?;
         self.stats.iter().try_for_each(|path| write_text(path, &runs::statistics(runs).to_csv()))?;
+        self.figure.iter().try_for_each(|path| write_bytes(path, figure::bytes(&self.plot(runs), path)?))?;
         let table = |numbers| runs::table(runs, numbers);
         match self.format.unwrap_or_default() {
-            Format::Text => output::print_text(&table(Numbers::Exact).to_text()),
+            Format::Text => output::print_text(&(table(Numbers::Exact).to_text() + &runs::readings(runs))),
             Format::Json => output::print_json(&runs::json(runs)),
             Format::Csv => output::print(table(Numbers::Bare).to_csv()),
             Format::Markdown => output::print(table(Numbers::Exact).to_markdown()),

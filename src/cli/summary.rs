@@ -66,7 +66,7 @@ impl Summary {
         let outputs = graph.outputs.iter().map(|&id| &graph.nodes[id].shape).join(", ");
         let totals = summary::totals(graph, numbers, memory.as_ref())
             .into_iter()
-            .map(|(label, line)| format!("{label:<12}{line}\n"));
+            .map(|(label, line)| format!("{label:<8}{line}\n"));
         let around = [format!("{title}  {} → {outputs}\n\n", graph.input()), format!("\n{}", totals.format(""))];
         self.table.print(&summary::table(cells, &layers, &self.columns), [&around[0], &around[1]], Default::default)
     }

@@ -10,14 +10,13 @@ use itertools::Itertools;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::options::{ModelOptions, SweepOptions, TrainingOptions, model_argument};
-use super::output;
 use super::results::ResultOptions;
 use super::waiting::{self, with_progress};
+use super::{Signalled, output};
 use crate::formats::check_writable;
 use crate::model::{DEFAULT_MODEL, Order};
-use crate::report::numbers::figure;
 use crate::run::{Length, Record, Run};
-use crate::text;
+use crate::text::{self, figure};
 use crate::train::{DataCache, Report, Task, run_all};
 
 #[derive(clap::Args)]
@@ -33,19 +32,6 @@ pub struct Train {
     sweep: SweepOptions,
     #[command(flatten)]
     results: ResultOptions,
-}
-
-/// A signal stopped the training, and the folder has a checkpoint.
-#[derive(Debug)]
-pub struct Interrupted {
-    pub status: u8,
-    folder: String,
-}
-
-impl std::fmt::Display for Interrupted {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "stopped at a checkpoint; carry on with `cnn-tui train --resume {}`", self.folder)
-    }
 }
 
 impl Train {
@@ -94,8 +80,10 @@ impl Train {
         let Watcher { runs, bar } = watcher.into_inner().unwrap_or_else(PoisonError::into_inner);
         bar.finish_and_clear();
         trained?;
-        let folder = folder.map(|folder| folder.display().to_string()).unwrap_or_default();
-        ensure!(signal.load(Relaxed) == 0, Interrupted { status: 128 + signal.load(Relaxed) as u8, folder });
+        let advice = folder.map(|folder| {
+            format!("stopped at a checkpoint; carry on with `cnn-tui train --resume {}`", folder.display())
+        });
+        ensure!(signal.load(Relaxed) == 0, Signalled { signal: signal.load(Relaxed) as i32, advice });
         self.results.deliver(&runs.iter().collect_vec())
     }
 }

@@ -1,8 +1,5 @@
 //! Shows slow work on standard error: a bar on a terminal, and nothing in a pipe.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
-
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::progress::Progress;
@@ -20,16 +17,8 @@ pub fn set_fraction(bar: &ProgressBar, fraction: f64) {
 }
 
 pub fn with_progress<T>(label: &str, work: impl FnOnce(&Progress) -> T) -> T {
-    let (progress, (done, waiting)) = (&Progress::default(), mpsc::channel::<()>());
-    std::thread::scope(|scope| {
-        scope.spawn(move || {
-            let bar = bar(label);
-            while waiting.recv_timeout(Duration::from_millis(150)) == Err(RecvTimeoutError::Timeout) {
-                set_fraction(&bar, progress.fraction());
-            }
-            bar.finish_and_clear();
-        });
-        let _ends_the_bar = done;
-        work(progress)
-    })
+    let bar = bar(label);
+    let done = Progress::watched(|progress| set_fraction(&bar, progress.fraction()), work);
+    bar.finish_and_clear();
+    done
 }

@@ -28,8 +28,12 @@ pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>)
     attempt().map_err(without_temporary_name).with_context(|| format!("cannot write {}", path.display()))
 }
 
+pub fn write_bytes(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    write_file(path, |out| Ok(out.write_all(bytes.as_ref())?))
+}
+
 pub fn write_text(path: &Path, text: &str) -> Result<()> {
-    write_file(path, |out| Ok(out.write_all(text.as_bytes())?))
+    write_bytes(path, text)
 }
 
 /// Fails now if [`write_file`] would fail later for want of a folder or of permission.

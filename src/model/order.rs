@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Error, Result};
 
-use super::{DataShape, Model, Network, Options, Use};
+use super::{DataShape, Form, Model, Network, Options, Use};
 use crate::run::{self, Overrides, Settings};
 
 #[derive(Debug, Clone)]
@@ -16,8 +16,8 @@ pub struct Order {
 }
 
 impl Order {
-    pub fn new(model: Model) -> Self {
-        Self { model: Arc::new(model), options: Options::default(), training: Overrides::new() }
+    pub fn new(model: impl Into<Arc<Model>>) -> Self {
+        Self { model: model.into(), options: Options::default(), training: Overrides::new() }
     }
 
     /// The network, whether or not the stored weights fit it, and its settings.
@@ -32,9 +32,22 @@ impl Order {
 
     /// Sets a knob, a toggle, a size or a training setting. A knob hides a setting of the same name.
     pub fn assign(&mut self, key: &str, value: &str) -> Result<()> {
+        if key == "form" && !self.model.has_knob(key) {
+            let forms = ["auto", "mini", "full"];
+            let index = forms
+                .iter()
+                .position(|form| *form == value)
+                .ok_or_else(|| Error::msg(crate::text::unknown("form", value, &forms)))?;
+            self.options.form = [None, Some(Form::Mini), Some(Form::Full)][index];
+            return Ok(());
+        }
         if self.model.has_knob(key) || !Settings::KEYS.contains(&key) {
             return self.options.assign(key, value).map_err(Error::msg);
         }
+        self.set_training(key, value)
+    }
+
+    pub fn set_training(&mut self, key: &str, value: &str) -> Result<()> {
         Settings::default().set(key, value).map_err(Error::msg)?;
         // Settings apply in order, so the latest of `steps` and `seconds` must come last.
         self.training.shift_remove(key);

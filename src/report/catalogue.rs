@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use serde::Serialize;
 
 use super::numbers::Numbers;
+use super::plot::{Axis, Curve, Plot, Unit};
 use super::table::Table;
 use crate::graph::Shape;
 use crate::preset::{self, Choices, Preset};
@@ -54,4 +55,46 @@ pub fn table<'a>(entries: impl IntoIterator<Item = &'a Entry>, numbers: Numbers)
         rows: entries.into_iter().map(row).collect(),
         ..Table::new(["preset", ">year", ">input", ">params", ">MACs"])
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Figure {
+    Year,
+    Params,
+    Macs,
+}
+
+impl Figure {
+    pub fn label(self) -> &'static str {
+        ["year", "parameters", "MACs"][self as usize]
+    }
+
+    fn of(self, entry: &Entry) -> u64 {
+        [entry.year.unwrap_or(0).into(), entry.params, entry.macs][self as usize]
+    }
+}
+
+pub fn sorted(by: Figure) -> Vec<&'static Entry> {
+    let mut sorted: Vec<_> = entries().iter().collect();
+    sorted.sort_by_key(|entry| by.of(entry));
+    sorted
+}
+
+/// A point for each preset, tagged with its name.
+pub fn plot(entries: &[&Entry], x: Figure, y: Figure) -> Plot {
+    let axis = |figure: Figure| {
+        let (unit, values) = (
+            if figure == Figure::Year { Unit::Year } else { Unit::Count },
+            entries.iter().map(|entry| figure.of(entry) as f64),
+        );
+        Axis::around(figure.label(), unit, figure != Figure::Year, values).padded()
+    };
+    let point = |(style, entry): (usize, &&Entry)| Curve {
+        tag: entry.name.to_owned(),
+        style,
+        points: vec![[x, y].map(|figure| figure.of(entry) as f64)],
+        ..Curve::default()
+    };
+    let curves = entries.iter().enumerate().map(point).collect();
+    Plot { title: format!("{} against {}", y.label(), x.label()), x: axis(x), y: axis(y), curves, is_scatter: true }
 }

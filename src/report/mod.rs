@@ -1,9 +1,14 @@
 //! Tables, JSON, charts and pictures, shared by the screen and the commands.
 
 pub mod catalogue;
+pub mod charts;
 pub mod diff;
+pub mod explain;
+pub mod figure;
 pub mod layers;
 pub mod numbers;
+pub mod outline;
+pub mod plot;
 pub mod runs;
 pub mod summary;
 pub mod table;

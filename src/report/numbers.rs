@@ -1,6 +1,6 @@
 //! How counts and measurements are written.
 
-use crate::text;
+use crate::text::{self, figure};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::ValueEnum)]
 pub enum Numbers {
@@ -33,20 +33,6 @@ impl Numbers {
             Self::Short => Self::Chinese,
             Self::Chinese | Self::Bare => Self::Exact,
         }
-    }
-}
-
-/// A measurement to two or three figures, whatever its size.
-pub fn figure(value: f64) -> String {
-    match value.abs() {
-        size if !size.is_finite() => "inf".to_owned(),
-        0.0 => "0".to_owned(),
-        size if !(0.001..1e5).contains(&size) => format!("{value:.1e}"),
-        size if size >= 99.5 => format!("{value:.0}"),
-        size if size >= 9.95 => format!("{value:.1}"),
-        size if size >= 0.095 => format!("{value:.2}"),
-        size if size >= 0.0095 => format!("{value:.3}"),
-        _ => format!("{value:.4}"),
     }
 }
 

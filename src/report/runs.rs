@@ -3,9 +3,10 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::numbers::{Numbers, duration, figure};
+use super::numbers::{Numbers, duration};
 use super::table::Table;
 use crate::run::Run;
+use crate::text::figure;
 
 /// Runs that differ only in their seed, in the order in which each label first appears.
 pub fn by_label<'a>(runs: &[&'a Run]) -> Vec<Vec<&'a Run>> {
@@ -72,6 +73,14 @@ pub fn table(runs: &[&Run], numbers: Numbers) -> Table {
     Table { rows: by_label(runs).iter().map(|seeds| row(seeds, numbers)).collect(), ..Table::new(HEADINGS) }
 }
 
+/// A line for each label, from its first seed.
+pub fn readings(runs: &[&Run]) -> String {
+    let lines = by_label(runs)
+        .into_iter()
+        .filter_map(|seeds| Some(format!("{}: {}\n", seeds[0].label, seeds[0].reading()?.text)));
+    format!("\n{}", lines.format(""))
+}
+
 /// The shortest decimal that is still the same single-precision number; `null` if it is not finite.
 fn number(value: f32) -> Value {
     value.to_string().parse::<f64>().map_or(Value::Null, Value::from)
@@ -79,7 +88,7 @@ fn number(value: f32) -> Value {
 
 pub fn json(runs: &[&Run]) -> Value {
     let run = |run: &&Run| {
-        let Run { label, traits, settings, header, metrics } = run;
+        let Run { label, traits, settings, header, metrics, .. } = run;
         json!({
             "label": label,
             "model": traits.model,
@@ -91,6 +100,7 @@ pub fn json(runs: &[&Run]) -> Value {
             "losses": metrics.losses.iter().copied().map(number).collect_vec(),
             "val_accuracy": metrics.val_accuracy().map(|accuracy| number(accuracy as f32)),
             "diverged_at": metrics.diverged_at(),
+            "reading": run.reading().map(|reading| json!({"faults": reading.faults, "text": reading.text})),
             "validations": metrics.validations.iter().map(|found| json!({"step": found.step, "loss": number(found.loss), "accuracy": number(found.accuracy)})).collect_vec(),
         })
     };
@@ -106,7 +116,7 @@ pub fn curves(runs: &[&Run]) -> Table {
     let mut table = Table::new(["run", "seed", "step", "seconds", "loss", "accuracy", "val_loss", "val_accuracy"]);
     for Run { label, settings, metrics, .. } in runs {
         for (step, (&loss, &accuracy, seconds)) in
-            (1_u64..).zip(itertools::izip!(&metrics.losses, &metrics.accuracies, &metrics.times))
+            (1_u64..).zip(itertools::izip!(&*metrics.losses, &*metrics.accuracies, &metrics.times))
         {
             let found = metrics
                 .validations
@@ -114,7 +124,7 @@ pub fn curves(runs: &[&Run]) -> Table {
                 .map(|index| metrics.validations[index]);
             let [val_loss, val_accuracy] =
                 found.map(|found| [found.loss, found.accuracy].map(cell)).unwrap_or_default();
-            let place = [label.clone(), settings.seed.to_string(), step.to_string(), format!("{seconds:.4}")];
+            let place = [label.clone(), settings.seed.to_string(), step.to_string(), format!("{seconds:.6}")];
             table.rows.push([place, [cell(loss), cell(accuracy), val_loss, val_accuracy]].concat());
         }
     }

@@ -26,7 +26,7 @@ pub fn table(cells: Cells<'_>, layers: &[NodeId], columns: &[Column]) -> Table {
 /// The totals, a labelled line each.
 pub fn totals(graph: &Graph, numbers: Numbers, memory: Option<&Memory>) -> Vec<(&'static str, String)> {
     let cost = graph.total();
-    let mut lines = vec![("Parameters", numbers.count(cost.params))];
+    let mut lines = vec![("params", numbers.count(cost.params))];
     if cost.statistics > 0 {
         lines[0].1 += &format!(", and {} running statistics", numbers.count(cost.statistics));
     }
@@ -34,9 +34,9 @@ pub fn totals(graph: &Graph, numbers: Numbers, memory: Option<&Memory>) -> Vec<(
         "MACs",
         format!("{} for one sample, or {} FLOPs", numbers.count(cost.macs), numbers.count(cost.macs.saturating_mul(2))),
     ));
-    lines.extend(incomplete(graph).map(|warning| ("Incomplete", warning)));
-    lines.push(("Depth", format!("{} with weights on the longest path", text::counted(graph.depth(), "layer"))));
-    lines.extend(memory.map(|memory| ("Training", memory_line(memory))));
+    lines.extend(incomplete(graph).map(|warning| ("warning", warning)));
+    lines.push(("depth", format!("{} with weights on the longest path", text::counted(graph.depth(), "layer"))));
+    lines.extend(memory.map(|memory| ("memory", memory_line(memory))));
     lines
 }
 
@@ -50,7 +50,7 @@ pub fn incomplete(graph: &Graph) -> Option<String> {
 
 pub fn memory_line(memory: &Memory) -> String {
     let items = memory.items().map(|(name, bytes)| format!("{name} {}", text::bytes(bytes)));
-    format!("{} at batch {}: {}", text::bytes(memory.total()), memory.batch, items.join(", "))
+    format!("{} to train at batch {}: {}", text::bytes(memory.total()), memory.batch, items.join(", "))
 }
 
 pub fn json(name: &str, cells: Cells<'_>, layers: &[NodeId], memory: Option<&Memory>) -> Value {

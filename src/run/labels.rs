@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::Overrides;
+use super::{Overrides, Run};
 
 /// Everything that makes a run what it is, as text. Two runs with equal traits give equal losses.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,4 +29,13 @@ pub fn labels(runs: &[&Traits]) -> Vec<String> {
         if label.is_empty() { "baseline".to_owned() } else { label }
     };
     runs.iter().map(label).collect()
+}
+
+/// Gives each run its label among the others, unless it has a name.
+pub fn relabel<'a>(runs: impl IntoIterator<Item = &'a mut Run>) {
+    let runs = runs.into_iter().collect_vec();
+    let labels = labels(&runs.iter().map(|run| &run.traits).collect_vec());
+    runs.into_iter()
+        .zip(labels)
+        .for_each(|(run, label)| run.label = crate::text::plain(run.name.as_ref().unwrap_or(&label)).into_owned());
 }

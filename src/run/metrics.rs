@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::Series;
+
 /// JSON has only `null` for what is not finite.
 fn or_nan<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f32, D::Error> {
     Ok(Option::deserialize(deserializer)?.unwrap_or(f32::NAN))
@@ -83,8 +85,8 @@ impl LayerStatistics {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Metrics {
-    pub losses: Vec<f32>,
-    pub accuracies: Vec<f32>,
+    pub losses: Series,
+    pub accuracies: Series,
     /// The training time at the end of each step.
     pub times: Vec<f64>,
     pub validations: Vec<Validation>,
@@ -122,11 +124,25 @@ impl Metrics {
 
     /// The mean of the last 50 losses, or of the last quarter of a shorter run.
     pub fn final_loss(&self) -> Option<f64> {
-        recent_mean(&self.losses).filter(|loss| loss.is_finite())
+        let steps = self.losses.len();
+        self.losses.mean(steps - RECENT.min(steps.div_ceil(4))..steps).filter(|_| self.diverged_at().is_none())
     }
 
-    pub fn final_train_accuracy(&self) -> Option<f64> {
-        recent_mean(&self.accuracies)
+    /// The accuracy on the last few batches before a step.
+    pub fn accuracy_before(&self, step: u64) -> Option<f64> {
+        self.accuracies.mean((step as usize).saturating_sub(RECENT / 2)..step as usize)
+    }
+
+    /// The records that these metrics came from, in their order.
+    pub fn records(&self) -> Vec<Record> {
+        let steps = itertools::izip!(0.., &*self.losses, &*self.accuracies, &self.times);
+        let steps =
+            steps.map(|(before, &loss, &accuracy, &seconds)| ((before, 2), Record::Step { loss, accuracy, seconds }));
+        let validations = self.validations.iter().map(|found| ((found.step, 0), Record::Validation(*found)));
+        let snapshots = self.snapshots.iter().map(|snapshot| ((snapshot.step, 1), Record::Snapshot(snapshot.clone())));
+        let mut records: Vec<_> = steps.chain(validations).chain(snapshots).collect();
+        records.sort_by_key(|(place, _)| *place);
+        records.into_iter().map(|(_, record)| record).collect()
     }
 
     pub fn val_accuracy(&self) -> Option<f64> {
@@ -139,11 +155,6 @@ impl Metrics {
         let (first, last) = (recent.first()?, recent.last()?);
         (last > first).then(|| (recent.len() - 1) as f64 / (last - first))
     }
-}
-
-fn recent_mean(values: &[f32]) -> Option<f64> {
-    let recent = &values[values.len() - RECENT.min(values.len().div_ceil(4))..];
-    (!recent.is_empty()).then(|| recent.iter().copied().map(f64::from).sum::<f64>() / recent.len() as f64)
 }
 
 /// The bytes that a run holds.

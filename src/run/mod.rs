@@ -2,11 +2,15 @@
 
 mod labels;
 mod metrics;
+mod reading;
+mod series;
 mod settings;
 mod sweep;
 
-pub use labels::{Traits, labels};
+pub use labels::{Traits, labels, relabel};
 pub use metrics::{Header, LayerStatistics, Memory, Metrics, Record, Snapshot, Validation};
+pub use reading::{Fault, Reading};
+pub use series::Series;
 pub use settings::{Device, Length, Optimizer, Overrides, Schedule, Settings};
 pub use sweep::{assignment, combinations};
 
@@ -15,6 +19,7 @@ pub use sweep::{assignment, combinations};
 pub struct Run {
     /// What sets it apart from the runs beside it, or the name that the user gave it.
     pub label: String,
+    pub name: Option<String>,
     pub traits: Traits,
     pub settings: Settings,
     pub header: Header,

@@ -1,7 +1,6 @@
 //! Run folders: all that is needed to look at a run later, from anywhere, or to carry it on.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,7 +13,7 @@ use super::{Job, Session, State};
 use crate::formats::weights::{self, WeightsFile};
 use crate::formats::write_text;
 use crate::model::{Model, Options, Order};
-use crate::run::{Header, Overrides, Record, Settings, Traits};
+use crate::run::{Header, Overrides, Record, Run, Settings, Traits};
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "run.json";
@@ -29,6 +28,8 @@ pub struct Manifest {
     pub status: Status,
     /// Counts the starts, each of which may take back the records after the last checkpoint.
     pub attempt: u32,
+    /// What the user called the run.
+    pub name: Option<String>,
     pub model: String,
     /// An ONNX file that stands in for `preset.yaml`.
     pub model_file: Option<PathBuf>,
@@ -76,6 +77,12 @@ impl Manifest {
         write_text(&folder.join(MANIFEST), &(serde_json::to_string_pretty(self)? + "\n"))
     }
 
+    /// The run before its first record.
+    pub fn blank_run(&self) -> Run {
+        let Self { name, traits, settings, header, .. } = self.clone();
+        Run { name, traits, settings, header: header.unwrap_or_default(), ..Run::default() }
+    }
+
     /// The run as it was asked for, with `more` on top of its settings.
     pub fn order(&self, folder: &Path, more: &Overrides) -> Result<Order> {
         let location = self.model_file.clone().unwrap_or_else(|| folder.join(PRESET));
@@ -97,9 +104,12 @@ pub fn find_runs(path: &Path) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-/// Makes a folder for each job, all at once so that a sweep can be resumed: `path` itself for one job, else below it.
-pub fn create_folders(path: &Path, jobs: &[(&Job, &str)]) -> Result<Vec<PathBuf>> {
-    let cannot_make = |path: &Path| format!("cannot make the folder {}", path.display());
+fn cannot_make(path: &Path) -> String {
+    format!("cannot make the folder {}", path.display())
+}
+
+/// Takes a folder that is new or empty, so that no run is ever overwritten.
+pub fn claim_folder(path: &Path) -> Result<()> {
     let taken =
         || format!("{0} is not empty; carry its run on with --resume {0}, or choose another folder", path.display());
     fs::create_dir_all(path).with_context(|| cannot_make(path))?;
@@ -109,6 +119,12 @@ pub fn create_folders(path: &Path, jobs: &[(&Job, &str)]) -> Result<Vec<PathBuf>
         std::io::ErrorKind::AlreadyExists => anyhow::Error::msg(taken()),
         _ => anyhow::Error::new(error).context(cannot_make(path)),
     })?;
+    Ok(())
+}
+
+/// Makes a folder for each job, all at once so that a sweep can be resumed: `path` itself for one job, else below it.
+pub fn create_folders(path: &Path, jobs: &[(&Job, &str)]) -> Result<Vec<PathBuf>> {
+    claim_folder(path)?;
     let create = |(index, &(job, label)): (usize, &(&Job, &str))| {
         let words =
             label.split(|c: char| !c.is_alphanumeric() && !"=._".contains(c)).filter(|word| !word.is_empty()).join("-");
@@ -138,6 +154,7 @@ fn describe(job: &Job, folder: &Path) -> Result<Manifest> {
         version: VERSION,
         status: Status::Waiting,
         attempt: 0,
+        name: None,
         model: job.model.name.clone(),
         model_file: preset.is_err().then(|| std::path::absolute(&job.model.location)).transpose()?,
         initial_weights: job.model.weights_path().map(std::path::absolute).transpose()?,
@@ -190,8 +207,10 @@ impl RunFolder {
     }
 
     /// Fills a new folder with a run that was trained without one.
-    pub fn save(path: &Path, job: &Job, header: Header, records: &[Record], state: &State) -> Result<()> {
-        Self::begin(path, lock(path)?, Manifest::read(path)?, header, records)?.checkpoint(job, state, true)
+    pub fn save(path: &Path, job: &Job, run: &Run, state: &State) -> Result<()> {
+        let manifest = Manifest { name: run.name.clone(), traits: run.traits.clone(), ..Manifest::read(path)? };
+        Self::begin(path, lock(path)?, manifest, run.header.clone(), &run.metrics.records())?
+            .checkpoint(job, state, true)
     }
 
     fn begin(path: &Path, lock: File, mut manifest: Manifest, header: Header, records: &[Record]) -> Result<Self> {
@@ -239,47 +258,4 @@ fn read_checkpoint(folder: &Path) -> Result<Option<(State, usize)>> {
         .with_context(|| format!("{} is no checkpoint", path.display()));
     let Position { state, records } = position?;
     Ok(Some((State { weights: file.read()?, ..state }, records)))
-}
-
-/// Reads a folder that another program may still be writing. It polls, because NFS sends no change events.
-pub struct Follower {
-    pub path: PathBuf,
-    pub manifest: Option<Manifest>,
-    read: u64,
-}
-
-/// What has changed in a folder.
-pub struct News {
-    /// The records before these are void, because the run went back to a checkpoint.
-    pub starts_over: bool,
-    pub records: Vec<Record>,
-    pub manifest: Manifest,
-}
-
-impl Follower {
-    pub fn new(path: PathBuf) -> Self {
-        Self { path, manifest: None, read: 0 }
-    }
-
-    pub fn poll(&mut self) -> Result<Option<News>> {
-        let manifest = Manifest::read(&self.path)?;
-        let starts_over = self.manifest.as_ref().is_none_or(|known| known.attempt != manifest.attempt);
-        if starts_over {
-            self.read = 0;
-        }
-        let mut bytes = Vec::new();
-        if let Ok(mut file) = File::open(self.path.join(METRICS)) {
-            file.seek(SeekFrom::Start(self.read))?;
-            file.read_to_end(&mut bytes)?;
-        }
-        let (records, len) = journal::parse(&bytes);
-        self.read += len as u64;
-        let is_news = self.manifest.replace(manifest.clone()).as_ref() != Some(&manifest) || !records.is_empty();
-        Ok(is_news.then_some(News { starts_over, records, manifest }))
-    }
-
-    /// The latest state that the run has saved.
-    pub fn state(folder: &Path) -> Result<Option<State>> {
-        Ok(read_checkpoint(folder)?.map(|(state, _)| state))
-    }
 }

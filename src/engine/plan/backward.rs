@@ -73,10 +73,8 @@ impl Deriver<'_> {
 
     /// Like [`copy`](Self::copy), but gives the buffer itself away when it is the first contribution.
     fn hand_over(&mut self, gradient: Map, x: Map) {
-        if self.gradients.contains_key(&x) {
+        if *self.gradients.entry(x).or_insert(gradient) != gradient {
             self.copy(gradient, x);
-        } else {
-            self.gradients.insert(x, gradient);
         }
     }
 

@@ -1,0 +1,66 @@
+//! The line that suggests the next key. On a ResNet it leads through the three toggles.
+
+use super::{Pane, State, Status, View};
+use crate::graph::Toggle;
+use crate::report::numbers::Numbers;
+
+impl State {
+    /// Keys are between backticks.
+    pub fn hint(&self) -> String {
+        match (self.view, self.focus) {
+            (View::Network, Pane::Chart) | (View::Runs, Pane::Chart) => {
+                "`←` `→` read values, `+` `-` zoom, `y` and `t` change the axes, `L` is log, `S` smooths"
+            }
+            (View::Network, _) => return self.next_step(),
+            (View::Runs, _) => "`enter` takes a run's settings; `:vary lr=0.01,0.1 seeds=3` runs a sweep",
+            (View::Diagnose, Pane::Tree) => "beside each layer: its gradient norm, activation spread and dead channels",
+            (View::Diagnose, _) => "`←` `→` move through the steps, `↑` `↓` choose the run",
+            (View::Compare, _) => "change B with `o` or the toggles, or choose another A with `=`",
+            (View::Catalogue, _) => "`enter` opens the network, and `=` compares the open one with another",
+        }
+        .to_owned()
+    }
+
+    fn next_step(&self) -> String {
+        let Ok(trained) = &self.shown.trained else {
+            return "this network can be explored, but not trained; `space` says why".to_owned();
+        };
+        let Some(entry) = self.runs.with_traits(&trained.traits) else {
+            let (input, macs) =
+                (trained.network.graph.input(), Numbers::Short.count(trained.network.graph.total().macs));
+            return match (self.shown.trains_mini(), trained.network.has_added_head) {
+                (true, _) => format!("`space` trains its mini form ({input}, {macs} MACs); `o` changes it"),
+                (false, true) => "`space` trains this block, with a pooled linear head added".to_owned(),
+                (false, false) => "`space` trains this network; `o` changes it".to_owned(),
+            };
+        };
+        if entry.status == Status::Paused {
+            return "paused: `space` carries on, `R` starts again, and `X` clears the runs".to_owned();
+        }
+        let [residual, norm, zero, _] = self.shown.network.toggles;
+        let has_tried = |changes: &[Toggle]| {
+            let is_it = |toggles: &[String]| {
+                toggles.len() == changes.len()
+                    && changes.iter().zip(toggles).all(|(toggle, text)| text.starts_with(toggle.label()))
+            };
+            self.runs
+                .entries
+                .iter()
+                .any(|entry| entry.run.traits.model == trained.traits.model && is_it(&entry.run.traits.toggles))
+        };
+        let is_resnet = residual.unavailable.is_none() && norm.on != norm.is_changed;
+        match (residual.on, norm.on, zero.on) {
+            _ if trained.network.has_added_head => "this is only a block, so it trains with a pooled linear head added",
+            _ if !is_resnet => "`o` changes the network and trains it again; `b` toggles batch norm; `p` opens another",
+            (true, true, false) if !has_tried(&[Toggle::Residual]) => {
+                "press `r` to take the shortcuts out, and watch the same layers learn without them"
+            }
+            (false, true, _) => "no shortcuts: the same depth, from the same weights. Press `r` to put them back",
+            (true, true, false) if !has_tried(&[Toggle::BatchNorm]) => "now press `b` to take batch norm out",
+            (true, false, false) => "without batch norm each block adds to the signal. Press `z` to start them at zero",
+            (true, false, true) => "each block starts as the identity. `3` shows why; `0` goes back to the baseline",
+            _ => "`3` shows why a run learns or fails, `a` tries every toggle, `p` opens other networks",
+        }
+        .to_owned()
+    }
+}

@@ -1,0 +1,182 @@
+//! The one table of keys. It drives dispatch, the footer, the help and the manual, and holds in every view.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::View::{self, Catalogue, Compare, Diagnose, Network, Runs};
+
+pub struct Binding {
+    /// Each key's name, and the command that it gives.
+    pub keys: &'static [(&'static str, &'static str)],
+    pub help: &'static str,
+    /// The word for it in the footer, and the views that show it there.
+    pub footer: (&'static str, &'static [View]),
+}
+
+const fn bind(keys: &'static [(&'static str, &'static str)], help: &'static str) -> Binding {
+    Binding { keys, help, footer: ("", &[]) }
+}
+
+impl Binding {
+    const fn footer(self, word: &'static str, views: &'static [View]) -> Self {
+        Self { footer: (word, views), ..self }
+    }
+
+    pub fn names(&self) -> String {
+        self.keys.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" ")
+    }
+}
+
+pub const GROUPS: [(&str, &[Binding]); 6] = [
+    (
+        "Train",
+        &[
+            bind(&[("space", "train")], "train, pause or resume").footer("train", &[Network, Runs, Diagnose]),
+            bind(&[("r", "toggle residual")], "shortcuts on or off"),
+            bind(&[("b", "toggle bn")], "batch norm on or off"),
+            bind(&[("z", "toggle zero_init")], "start each residual branch at zero"),
+            bind(&[("d", "toggle dropout")], "dropout and stochastic depth on or off"),
+            bind(&[("0", "baseline")], "back to the baseline"),
+            bind(&[("a", "ablate")], "run every combination of the toggles").footer("ablate", &[Runs]),
+            bind(&[("R", "restart")], "train again from the start"),
+        ],
+    ),
+    (
+        "Network",
+        &[
+            bind(&[("p", "open")], "open a preset or a file").footer("presets", &[Network, Compare]),
+            bind(&[("o", "options")], "knobs, input size and training settings")
+                .footer("options", &[Network, Runs, Compare]),
+            bind(&[("e", "edit")], "edit the preset in $EDITOR"),
+            bind(&[("w", "prompt save")], "save as a preset, PyTorch, ONNX or weights"),
+            bind(&[("=", "compare")], "compare with another network").footer("compare with", &[Compare]),
+        ],
+    ),
+    (
+        "Layers",
+        &[
+            bind(&[("i", "details")], "details of the selected layer").footer("details", &[Network]),
+            bind(&[("/", "prompt find")], "search").footer("search", &[Network]),
+            bind(&[("n", "match"), ("N", "match backward")], "next and previous match"),
+            bind(&[("F", "prompt filter")], "filter the table"),
+            bind(&[("m", "minor")], "hide batch norm and activation rows"),
+            bind(&[("c", "columns")], "choose the columns"),
+            bind(&[("s", "sort")], "sort by the next column").footer("sort", &[Catalogue]),
+            bind(&[("u", "numbers")], "exact numbers, K/M/G, or Chinese units"),
+        ],
+    ),
+    (
+        "Runs and charts",
+        &[
+            bind(&[("y", "metric")], "what the y axis shows").footer("y axis", &[Runs, Catalogue]),
+            bind(&[("t", "along")], "what the x axis shows").footer("x axis", &[Runs, Catalogue]),
+            bind(&[("L", "log")], "logarithmic scale"),
+            bind(&[("S", "smooth")], "smoothing"),
+            bind(&[("v", "hide")], "hide or show the selected run").footer("hide", &[Runs, Diagnose]),
+            bind(&[("M", "prompt rename")], "rename it"),
+            bind(&[("E", "extend")], "train it as long again").footer("extend", &[Runs]),
+            bind(&[("x", "delete"), ("X", "clear")], "delete it, or every run").footer("delete", &[Runs]),
+            bind(&[("K", "prompt keep")], "save the runs to a folder").footer("keep", &[Runs]),
+            bind(&[("W", "prompt export")], "export the chart, the curves or the list")
+                .footer("export", &[Runs, Diagnose, Catalogue]),
+        ],
+    ),
+    (
+        "Move",
+        &[
+            bind(
+                &[
+                    ("1", "view network"),
+                    ("2", "view runs"),
+                    ("3", "view diagnose"),
+                    ("4", "view compare"),
+                    ("5", "view catalogue"),
+                ],
+                "go to a view",
+            ),
+            bind(&[("tab", "focus"), ("shift-tab", "unfocus")], "next and previous pane")
+                .footer("pane", &[Network, Runs, Diagnose]),
+            bind(&[("f", "fill")], "let the pane fill the screen").footer("fill", &[Network]),
+            bind(
+                &[("↑", "go up"), ("↓", "go down"), ("k", "go up"), ("j", "go down")],
+                "select a layer, a run or a row",
+            ),
+            bind(
+                &[("←", "go left"), ("→", "go right"), ("h", "go left"), ("l", "go right")],
+                "fold, or move the cursor or the value",
+            ),
+            bind(&[("pgup", "go page-up"), ("pgdn", "go page-down")], "ten rows at a time"),
+            bind(
+                &[("g", "go first"), ("G", "go last"), ("home", "go first"), ("end", "go last")],
+                "to the first or last",
+            ),
+            bind(&[("enter", "go enter")], "fold, open, or take a run's settings").footer("open", &[Catalogue]),
+            bind(&[("+", "go more"), ("-", "go less")], "unfold or fold all, or zoom a chart"),
+        ],
+    ),
+    (
+        "Program",
+        &[
+            bind(&[(":", "prompt")], "type a command; tab completes"),
+            bind(&[("esc", "back")], "close a pop-up, the cursor or the filter"),
+            bind(&[("?", "help")], "this help"),
+            bind(&[("ctrl-z", "suspend")], "suspend; fg comes back"),
+            bind(&[("q", "quit"), ("ctrl-c", "abort")], "quit; ctrl-c never asks"),
+        ],
+    ),
+];
+
+pub fn bindings() -> impl Iterator<Item = &'static Binding> {
+    GROUPS.iter().flat_map(|(_, bindings)| *bindings)
+}
+
+fn name(key: KeyEvent) -> Option<String> {
+    let named = match key.code {
+        KeyCode::Char(letter) if key.modifiers.contains(KeyModifiers::CONTROL) => {
+            return Some(format!("ctrl-{letter}"));
+        }
+        KeyCode::Char(' ') => "space",
+        KeyCode::Char(letter) => return Some(letter.to_string()),
+        KeyCode::Up => "↑",
+        KeyCode::Down => "↓",
+        KeyCode::Left => "←",
+        KeyCode::Right => "→",
+        KeyCode::PageUp => "pgup",
+        KeyCode::PageDown => "pgdn",
+        KeyCode::Home => "home",
+        KeyCode::End => "end",
+        KeyCode::Enter => "enter",
+        KeyCode::Tab => "tab",
+        KeyCode::BackTab => "shift-tab",
+        KeyCode::Esc => "esc",
+        _ => return None,
+    };
+    Some(named.to_owned())
+}
+
+/// The command that a key gives.
+pub fn command(key: KeyEvent) -> Option<&'static str> {
+    let name = name(key)?;
+    bindings().flat_map(|binding| binding.keys).find(|(known, _)| *known == name).map(|(_, command)| *command)
+}
+
+/// The first key that gives a command.
+pub fn key_for(command: &str) -> &'static str {
+    bindings().flat_map(|binding| binding.keys).find(|(_, known)| *known == command).map_or("", |(name, _)| name)
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+    use crate::app::Action;
+
+    #[test]
+    fn each_key_has_one_meaning_and_it_is_a_command() {
+        let keys = || bindings().flat_map(|binding| binding.keys);
+        assert_eq!(keys().map(|(name, _)| name).duplicates().collect_vec(), Vec::<&&str>::new());
+        for (_, command) in keys() {
+            assert!(Action::read(command).is_ok(), "{command}");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The rows of the options pop-up: every knob, size and training setting, with its neighbouring values.
+
+use itertools::Itertools;
+
+use super::State;
+use crate::run::Settings;
+
+pub struct OptionRow {
+    pub key: String,
+    pub value: String,
+    pub about: String,
+    /// The values that ← and → give.
+    pub steps: Option<[String; 2]>,
+    pub is_training: bool,
+}
+
+const SETTINGS: [(&str, &str); 16] = [
+    ("data", "shapes, or the path of a data set"),
+    ("steps", "How long to train"),
+    ("seconds", "How long to train"),
+    ("batch", "Samples in each step"),
+    ("optimizer", "Choosing one drops the recipe's decay, schedule, warm-up and clipping"),
+    ("lr", "The learning rate"),
+    ("momentum", "SGD's momentum, or Adam's first beta"),
+    ("weight_decay", "L2 for sgd and adam, decoupled for adamw"),
+    ("schedule", "How the rate changes after the warm-up"),
+    ("warmup", "Steps over which the rate rises"),
+    ("clip", "The largest gradient norm; 0 for no limit"),
+    ("flip", "Mirror half of the training images"),
+    ("crop", "The largest random shift, in pixels"),
+    ("seed", "Decides the starting weights, the batches and dropout"),
+    ("device", "Where to train"),
+    ("threads", "Threads for each run"),
+];
+
+/// The values on either side of `value` in `ladder`.
+fn rungs(ladder: impl IntoIterator<Item = f64>, value: f64) -> [f64; 2] {
+    let ladder = ladder.into_iter().collect_vec();
+    [ladder.iter().rfind(|&&rung| rung < value), ladder.iter().find(|&&rung| rung > value)]
+        .map(|rung| rung.copied().unwrap_or(value))
+}
+
+/// 1, 2 and 5 times each power of ten in a range.
+fn round_numbers(powers: std::ops::RangeInclusive<i32>) -> impl Iterator<Item = f64> {
+    powers.flat_map(|power| [1, 2, 5].map(|times| format!("{times}e{power}").parse().unwrap_or(1.0)))
+}
+
+fn setting_steps(key: &str, value: &str) -> Option<[String; 2]> {
+    let words = Settings::choices(key);
+    if !words.is_empty() {
+        let index = words.iter().position(|word| value.starts_with(word) && (key == "device" || *word == value))?;
+        return Some([words.len() - 1, 1].map(|by| words[(index + by) % words.len()].to_owned()));
+    }
+    let number: f64 = value.parse().ok().filter(|_| key != "data")?;
+    let steps = match key {
+        "batch" => rungs((0..14).map(|power| f64::from(1 << power)), number),
+        "lr" => rungs(round_numbers(-6..=1), number),
+        "momentum" => rungs([0.0, 0.5, 0.8, 0.9, 0.95, 0.99], number),
+        "weight_decay" | "clip" => {
+            rungs([0.0].into_iter().chain(round_numbers(if key == "clip" { -1..=1 } else { -5..=-1 })), number)
+        }
+        "seed" | "crop" | "threads" => [(number - 1.0).max(f64::from(key == "threads")), number + 1.0],
+        _ => rungs((key == "warmup").then_some(0.0).into_iter().chain(round_numbers(1..=7)), number),
+    };
+    Some(steps.map(|step| step.to_string()))
+}
+
+impl State {
+    pub fn option_rows(&self) -> Vec<OptionRow> {
+        let (network, model) = (&self.shown.network, &self.shown.order.model);
+        let row = |key: &str, value: String, about: &str, steps| OptionRow {
+            key: key.to_owned(),
+            value,
+            about: about.to_owned(),
+            steps,
+            is_training: false,
+        };
+        let knob = |knob: &crate::preset::Knob| {
+            let about = [knob.about.clone(), knob.allowed()].into_iter().filter(|part| !part.is_empty()).join(": ");
+            row(&knob.name, knob.value(), &about, Some([false, true].map(|up| knob.stepped(up))))
+        };
+        let mut rows = network.knobs.iter().map(knob).collect_vec();
+
+        let [channels, height, width] = network.graph.input().chw();
+        let sides = [4, 8, 12, 16, 24, 28, 32, 48, 64, 96, 128, 160, 192, 224, 256, 300, 384, 512, 768, 1024];
+        let sized = |side: f64| format!("{channels}x{side}x{}", (side as usize * width / height).max(1));
+        rows.push(row(
+            "input",
+            format!("{channels}x{height}x{width}"),
+            "Channels × height × width",
+            Some(rungs(sides.map(f64::from), height as f64).map(sized)),
+        ));
+        let classes = rungs([2, 4, 8, 10, 20, 50, 100, 200, 1000, 10_000].map(f64::from), network.classes as f64);
+        rows.push(row(
+            "classes",
+            network.classes.to_string(),
+            "Scores at the output",
+            Some(classes.map(|classes| classes.to_string())),
+        ));
+        if model.has_mini() {
+            let forms = ["auto", "mini", "full"];
+            let index =
+                self.shown.order.options.form.map_or(0, |form| if form == crate::model::Form::Mini { 1 } else { 2 });
+            let steps = [2, 1].map(|by| forms[(index + by) % 3].to_owned());
+            rows.push(row(
+                "form",
+                forms[index].to_owned(),
+                "auto shows the full network and trains the mini one",
+                Some(steps),
+            ));
+        }
+
+        let settings = self.shown.trained.as_ref().map(|trained| trained.settings.overrides()).unwrap_or_default();
+        let setting = |(key, about): (&str, &str)| {
+            let value = settings.get(key).filter(|_| !model.has_knob(key))?;
+            Some(OptionRow { is_training: true, ..row(key, value.clone(), about, setting_steps(key, value)) })
+        };
+        rows.into_iter().chain(SETTINGS.into_iter().filter_map(setting)).collect()
+    }
+}

@@ -1,0 +1,128 @@
+//! The live curves, with their legend and the selected run's progress.
+
+use itertools::Itertools;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
+
+use super::look::{self, BAD, BOLD, FAINT, Look, PLAIN};
+use super::pane::{clip, frame, placeholder, put, put_all, window, wrapped};
+use super::plot::{self, Marks};
+use crate::app::{Entry, Pane, State, Status, View};
+use crate::report::charts::{Along, Smoothing};
+use crate::report::plot::{Plot, Unit};
+use crate::report::runs;
+use crate::report::table::{Align, padded};
+use crate::run::Length as RunLength;
+use crate::text::{self, figure};
+
+pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
+    let plot = state.plot(Pane::Chart, usize::from(area.width) * 2);
+    let cursor = state.chart.cursor.map(|fraction| plot.x.value_at(fraction));
+    let at_cursor = cursor.map(|x| {
+        format!("at {} {}", plot.x.label, if plot.x.unit == Unit::Plain { figure(x) } else { plot.x.written(x) })
+    });
+    let note = at_cursor.or_else(|| state.runs.selected().map(progress)).unwrap_or_default();
+    let mut inner = frame(&title(state, &plot), &note, state.focus == Pane::Chart, area, buffer);
+    if state.runs.entries.is_empty() {
+        return placeholder("nothing has trained yet; `space` starts", inner, buffer);
+    }
+    if let Some(reading) = state.runs.selected().and_then(|entry| entry.run.reading()).filter(|_| inner.height >= 14) {
+        let lines = wrapped(&reading.text, inner.width, if reading.faults.is_empty() { FAINT } else { BAD });
+        let below;
+        [inner, below] = Layout::vertical([Fill(1), Length(2)]).areas(inner);
+        put_all(lines, below, buffer);
+    }
+    // The list of runs is its own legend.
+    if state.view != View::Runs || state.is_filled || cursor.is_some() {
+        let rows = legend(state, &plot, cursor);
+        let width = rows.iter().map(Legend::width).max().unwrap_or(0).min(usize::from(inner.width) * 11 / 20);
+        let side;
+        [inner, side] = Layout::horizontal([Fill(1), Length(width as u16)]).spacing(1).areas(inner);
+        let selected = state.runs.selected_row();
+        let heading = if cursor.is_some() { "value" } else { "loss  val" };
+        put(Line::styled(heading, FAINT).right_aligned(), side, 0, buffer);
+        let shown = window(selected.unwrap_or(0), rows.len(), side.height.saturating_sub(1));
+        for (nth, index) in shown.enumerate() {
+            put(rows[index].line(index, selected == Some(index), width), side, nth + 1, buffer);
+        }
+    }
+    plot::draw(&plot, Marks { selected: state.runs.selected_row(), cursor: state.chart.cursor }, inner, look, buffer);
+}
+
+/// It says plainly when the curves are not those of the network on show.
+fn title(state: &State, plot: &Plot) -> String {
+    let (options, selected) = (state.chart.curves, state.runs.selected().or(state.runs.entries.last()));
+    let is_mini = selected.is_some_and(|entry| entry.run.traits.model.ends_with(" mini"));
+    let parts = [
+        is_mini.then(|| "of the mini form".to_owned()),
+        (options.along != Along::Steps).then(|| format!("by {}", plot.x.label)),
+        options.is_log.then(|| "(log)".to_owned()),
+        [Some("(raw)"), None, Some("(very smooth)")][options.smoothing as usize]
+            .filter(|_| options.smoothing != Smoothing::Light)
+            .map(String::from),
+    ];
+    [text::capitalised(&plot.title)].into_iter().chain(parts.into_iter().flatten()).join(" ")
+}
+
+pub fn progress(entry: &Entry) -> String {
+    let metrics = &entry.run.metrics;
+    let planned =
+        if let RunLength::Steps(steps) = entry.run.settings.length { format!("/{steps}") } else { String::new() };
+    let state = match &entry.status {
+        Status::Training => metrics.speed().map(|speed| format!("{speed:.0$} steps/s", usize::from(speed < 10.0))),
+        Status::Finished => Some(format!("in {}", crate::report::numbers::duration(metrics.seconds()))),
+        status => Some(status.word().to_owned()),
+    };
+    format!("step {}{planned}  {}", metrics.steps(), state.unwrap_or_default()).trim_end().to_owned()
+}
+
+struct Legend {
+    label: String,
+    figures: String,
+    is_bad: bool,
+    is_hidden: bool,
+}
+
+fn legend(state: &State, plot: &Plot, cursor: Option<f64>) -> Vec<Legend> {
+    let row = |(index, entries): (usize, Vec<&Entry>)| {
+        let seeds = entries.iter().map(|entry| &entry.run).collect_vec();
+        let failure = matches!(entries[0].status, Status::Failed(_))
+            .then(|| "failed".to_owned())
+            .or_else(|| runs::divergence(&seeds));
+        let (loss, accuracy) = (
+            runs::loss(&seeds).map(|loss| figure(loss.mean)),
+            runs::accuracy(&seeds).map(|share| format!("{:.0}%", 100.0 * share.mean)),
+        );
+        let latest = format!("{:>4} {:>4}", loss.unwrap_or_default(), accuracy.unwrap_or_default());
+        let figures = match cursor {
+            Some(x) => plot.read(index, x).unwrap_or_else(|| "–".to_owned()),
+            None => failure.clone().unwrap_or(latest),
+        };
+        Legend { label: seeds[0].label.clone(), figures, is_bad: failure.is_some(), is_hidden: entries[0].is_hidden }
+    };
+    state.runs.rows().into_iter().enumerate().map(row).collect()
+}
+
+impl Legend {
+    fn width(&self) -> usize {
+        self.label.width() + self.figures.width().max(9) + 5
+    }
+
+    fn line(&self, index: usize, is_selected: bool, width: usize) -> Line<'static> {
+        let tag = Span::styled(
+            format!("{}{} ", if is_selected { '›' } else { ' ' }, index + 1),
+            look::of_curve(index).bold(),
+        );
+        let room = width.saturating_sub(tag.width() + self.figures.width() + 1);
+        let style = if self.is_hidden {
+            FAINT.crossed_out()
+        } else {
+            look::of_curve(index).patch(if is_selected { BOLD } else { PLAIN })
+        };
+        let label = Span::styled(padded(&clip(&self.label, room), room, Align::Left), style);
+        Line::from(vec![tag, label, Span::styled(format!(" {}", self.figures), if self.is_bad { BAD } else { PLAIN })])
+    }
+}

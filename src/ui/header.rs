@@ -1,0 +1,95 @@
+//! The two top lines: the network's totals, the toggles and the views.
+
+use clap::ValueEnum;
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Margin, Rect};
+use ratatui::text::{Line, Span};
+
+use super::look::{ACCENT, BAD, BOLD, FAINT, GOOD, PLAIN, SELECTED};
+use super::pane::{clip, put};
+use crate::app::{State, View, keys, word};
+use crate::graph::Toggle;
+use crate::report::numbers::Numbers;
+
+pub const HEIGHT: u16 = 2;
+
+pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
+    let area = area.inner(Margin::new(1, 0));
+    let width = usize::from(area.width);
+    let device = state
+        .runs
+        .selected()
+        .map(|entry| crate::text::plain(&entry.run.header.device).into_owned())
+        .unwrap_or_default();
+    let totals = totals(state, width);
+    // The processor matters less than which device it is, so it goes first when room is short.
+    let devices = [device.as_str(), device.split(',').next().unwrap_or_default()]
+        .map(|device| Line::styled(device.to_owned(), FAINT));
+    two_sided(totals, devices, area, 0, buffer);
+    two_sided(
+        toggles(state),
+        [views(state, true), views(state, false), Line::styled(word(state.view), ACCENT)],
+        area,
+        1,
+        buffer,
+    );
+}
+
+/// `left`, and the first of `rights` that fits beside it.
+fn two_sided<const N: usize>(left: Line<'_>, rights: [Line<'_>; N], area: Rect, row: usize, buffer: &mut Buffer) {
+    let room = usize::from(area.width).saturating_sub(left.width() + 2);
+    rights
+        .into_iter()
+        .find(|right| right.width() <= room)
+        .into_iter()
+        .for_each(|right| put(right.right_aligned(), area, row, buffer));
+    put(left, area, row, buffer);
+}
+
+fn totals(state: &State, width: usize) -> Line<'static> {
+    let (graph, total) = (state.graph(), state.graph().total());
+    let rounded = if state.numbers == Numbers::Exact { Numbers::Short } else { state.numbers };
+    let at_least = if total.unknown > 0 { "≥ " } else { "" };
+    let counts = [
+        Span::styled(format!("   {}", Numbers::Exact.count(total.params)), BOLD),
+        Span::raw(" params   "),
+        Span::styled(format!("{at_least}{}", rounded.count(total.macs)), BOLD),
+        Span::raw(" MACs"),
+        Span::styled(if total.unknown > 0 { " (incomplete)" } else { "" }, BAD),
+    ];
+    // The exact parameter count always shows; the shapes and then the name give way to it.
+    let room = width.saturating_sub(counts.iter().map(Span::width).sum());
+    let shapes = Some(Span::raw(format!("  {} → {}", graph.input(), graph.output())))
+        .filter(|shapes| shapes.width() + 10 <= room);
+    let name = Span::styled(clip(&state.shown.title(), room - shapes.as_ref().map_or(0, Span::width)), ACCENT);
+    [name].into_iter().chain(shapes).chain(counts).collect()
+}
+
+fn toggles(state: &State) -> Line<'static> {
+    let spans = |(toggle, found): (Toggle, crate::graph::ToggleState)| {
+        let (value, style) = match (found.unavailable, found.on, found.is_changed) {
+            (Some(_), ..) => ("–", FAINT),
+            (_, on, true) => (if on { "ON" } else { "OFF" }, if on { GOOD } else { BAD }.bold()),
+            (_, true, _) => ("on", GOOD),
+            (_, false, _) => ("off", PLAIN),
+        };
+        let (key, label) = if found.unavailable.is_some() { (FAINT, FAINT) } else { (ACCENT, PLAIN) };
+        let key = Span::styled(keys::key_for(&format!("toggle {}", toggle.key())), key);
+        [Span::raw("  "), key, Span::styled(format!(" {} ", toggle.label()), label), Span::styled(value, style)]
+    };
+    Toggle::ALL.into_iter().zip(state.shown.network.toggles).flat_map(spans).skip(1).collect()
+}
+
+fn views(state: &State, all_named: bool) -> Line<'static> {
+    let spans = |&view: &View| {
+        let key = keys::key_for(&format!("view {}", word(view)));
+        match (view == state.view, all_named) {
+            (true, _) => vec![Span::styled(format!(" {key} {} ", word(view)), SELECTED)],
+            (false, true) => {
+                vec![Span::styled(format!(" {key}"), ACCENT), Span::styled(format!(" {} ", word(view)), FAINT)]
+            }
+            (false, false) => vec![Span::styled(key, ACCENT)],
+        }
+    };
+    View::value_variants().iter().flat_map(spans).collect()
+}

@@ -1,0 +1,55 @@
+//! Colours and characters. Only the terminal's own palette is used, so light themes work too.
+
+use ratatui::buffer::Buffer;
+use ratatui::style::{Color, Modifier, Style};
+use unicode_width::UnicodeWidthStr;
+
+use crate::graph::Op;
+use crate::text;
+
+pub const ACCENT: Style = Style::new().fg(Color::Blue).add_modifier(Modifier::BOLD);
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().add_modifier(Modifier::BOLD);
+pub const FAINT: Style = Style::new().add_modifier(Modifier::DIM);
+pub const GOOD: Style = Style::new().fg(Color::Green);
+pub const BAD: Style = Style::new().fg(Color::Red);
+pub const RAIL: Style = Style::new().fg(Color::Magenta);
+pub const BAR: Style = Style::new().fg(Color::Blue);
+pub const SELECTED: Style = Style::new().add_modifier(Modifier::REVERSED);
+
+/// What the terminal can show.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Look {
+    pub is_ascii: bool,
+    pub has_colour: bool,
+}
+
+pub fn of_curve(index: usize) -> Style {
+    const COLOURS: [Color; 6] = [Color::Blue, Color::Red, Color::Magenta, Color::Green, Color::Yellow, Color::Cyan];
+    Style::new().fg(COLOURS[index % COLOURS.len()])
+}
+
+/// Layers with weights stand out, and those that only rescale recede.
+pub fn of_layer(op: &Op) -> Style {
+    match op {
+        Op::Opaque(opaque) if opaque.macs.is_none() => BAD,
+        Op::BatchNorm(_) | Op::Activation(_) | Op::Flatten | Op::Dropout(_) | Op::StochasticDepth(_) => FAINT,
+        Op::Add | Op::Concat | Op::Scale => RAIL,
+        _ => PLAIN,
+    }
+}
+
+impl Look {
+    /// Takes out of a finished frame whatever the terminal cannot show, so that no pane has to think of it.
+    pub(super) fn apply(self, buffer: &mut Buffer) {
+        for cell in &mut buffer.content {
+            if !self.has_colour {
+                cell.set_fg(Color::Reset).set_bg(Color::Reset);
+            }
+            if self.is_ascii && !cell.symbol().is_ascii() {
+                let symbol = cell.symbol().chars().next().and_then(text::ascii).filter(|_| cell.symbol().width() == 1);
+                cell.set_char(symbol.unwrap_or('?'));
+            }
+        }
+    }
+}

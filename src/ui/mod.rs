@@ -1,0 +1,125 @@
+//! Draws the state. A file for each pane; none of them changes anything.
+
+mod catalogue;
+mod chart;
+mod compare;
+mod detail;
+mod diagnose;
+mod footer;
+mod header;
+mod help;
+mod look;
+mod pane;
+mod plot;
+mod popups;
+mod runs;
+mod table;
+mod tree;
+
+pub use look::Look;
+use ratatui::Frame;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Constraint::{Fill, Length, Percentage};
+use ratatui::layout::{Layout, Rect};
+use ratatui::widgets::{Paragraph, Widget, Wrap};
+
+use crate::app::{Pane, State, View};
+use crate::report::charts::Measure;
+
+const SMALLEST: (u16, u16) = (40, 12);
+
+pub fn draw(frame: &mut Frame<'_>, state: &State, look: Look) {
+    let (area, buffer) = (frame.area(), frame.buffer_mut());
+    let mut cursor = None;
+    if area.width < SMALLEST.0 || area.height < SMALLEST.1 {
+        Paragraph::new("The window is too small: 40×12 is the least. q quits.")
+            .wrap(Wrap { trim: true })
+            .render(area, buffer);
+    } else {
+        let heights = [Length(header::HEIGHT), Length(footer::fault_height(state, area)), Fill(1), Length(2)];
+        let [top, fault, body, bottom] = Layout::vertical(heights).areas(area);
+        header::draw(state, top, buffer);
+        footer::draw_fault(state, fault, buffer);
+        for (pane, area) in arrange(state, body) {
+            draw_pane(state, pane, area, look, buffer);
+        }
+        cursor = popups::draw(state, body, buffer).or(footer::draw(state, body, bottom, buffer));
+    }
+    look.apply(buffer);
+    cursor.into_iter().for_each(|position| frame.set_cursor_position(position));
+}
+
+fn draw_pane(state: &State, pane: Pane, area: Rect, look: Look, buffer: &mut Buffer) {
+    match pane {
+        Pane::Tree => tree::draw(state, area, buffer),
+        Pane::Table => table::draw(state, area, buffer),
+        Pane::Detail => detail::draw(state, area, buffer),
+        Pane::Chart => chart::draw(state, area, look, buffer),
+        Pane::Runs => runs::draw(state, area, buffer),
+        Pane::Scatter => runs::draw_scatter(state, area, look, buffer),
+        Pane::Gradient => diagnose::draw(state, Measure::Gradient, area, look, buffer),
+        Pane::Spread => diagnose::draw(state, Measure::Spread, area, look, buffer),
+        Pane::Dead => diagnose::draw(state, Measure::Dead, area, look, buffer),
+        Pane::Readings => diagnose::draw_readings(state, area, buffer),
+        Pane::Stages => compare::draw(state, area, buffer),
+        Pane::Presets => catalogue::draw(state, area, buffer),
+        Pane::Overview => catalogue::draw_overview(state, area, look, buffer),
+    }
+}
+
+/// Where each pane goes. A small screen has no room for all, so some take turns in one place.
+fn arrange(state: &State, area: Rect) -> Vec<(Pane, Rect)> {
+    if state.is_filled || area.width < 60 || area.height < 14 {
+        return vec![(state.focus, area)];
+    }
+    let is_large = area.width >= 110 && area.height >= 28;
+    let beside = |area: Rect, first| Layout::horizontal([first, Fill(1)]).areas::<2>(area);
+    let above = |area: Rect, first| Layout::vertical([first, Fill(1)]).areas::<2>(area);
+    let turn = |panes: &[Pane]| if panes.contains(&state.focus) { state.focus } else { panes[0] };
+    match state.view {
+        View::Network if is_large => {
+            let [left, right] = beside(area, Length((area.width * 32 / 100).clamp(38, 60)));
+            let ([tree, detail], [table, chart]) =
+                (above(left, Length(area.height - (area.height * 2 / 5).min(18))), above(right, Percentage(45)));
+            vec![(Pane::Tree, tree), (Pane::Detail, detail), (Pane::Table, table), (Pane::Chart, chart)]
+        }
+        View::Network => {
+            let [top, bottom] = above(area, Percentage(50));
+            let [tree, table] = beside(top, Length((area.width * 35 / 100).min(44)));
+            let lower = if state.shows_details || state.runs.entries.is_empty() {
+                [Pane::Detail, Pane::Chart]
+            } else {
+                [Pane::Chart, Pane::Detail]
+            };
+            vec![(Pane::Tree, tree), (Pane::Table, table), (turn(&lower), bottom)]
+        }
+        View::Runs => {
+            let [list, below] = above(area, Length((state.runs.rows().len() as u16 + 3).clamp(4, area.height * 2 / 5)));
+            let [chart, scatter] = beside(below, Percentage(66));
+            let charts = if is_large {
+                vec![(Pane::Chart, chart), (Pane::Scatter, scatter)]
+            } else {
+                vec![(turn(&[Pane::Chart, Pane::Scatter]), below)]
+            };
+            [vec![(Pane::Runs, list)], charts].concat()
+        }
+        View::Diagnose => {
+            let [readings, below] =
+                above(area, Length(diagnose::readings_height(state, area.width).min(area.height * 9 / 20)));
+            let panes = if is_large {
+                let [tree, charts] = beside(below, Length((area.width * 2 / 5).clamp(50, 64)));
+                let [gradient, spread, dead] = Layout::vertical([Fill(3), Fill(3), Fill(2)]).areas(charts);
+                vec![(Pane::Tree, tree), (Pane::Gradient, gradient), (Pane::Spread, spread), (Pane::Dead, dead)]
+            } else if matches!(state.focus, Pane::Dead | Pane::Tree) {
+                vec![(state.focus, below)]
+            } else {
+                [Pane::Gradient, Pane::Spread].into_iter().zip(beside(below, Percentage(50))).collect()
+            };
+            [vec![(Pane::Readings, readings)], panes].concat()
+        }
+        View::Catalogue if is_large => {
+            [Pane::Presets, Pane::Overview].into_iter().zip(beside(area, Length(66))).collect()
+        }
+        View::Catalogue | View::Compare => vec![(state.focus, area)],
+    }
+}

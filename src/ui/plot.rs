@@ -1,0 +1,169 @@
+//! Draws a plot in braille, or in ASCII. Each curve ends in its tag, so colour is never the only clue.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use unicode_width::UnicodeWidthStr;
+
+use super::look::{self, FAINT, Look, SELECTED};
+use crate::report::plot::{Curve, Plot};
+
+/// The bit of each of a braille cell's dots, by row and column.
+const DOTS: [[u8; 2]; 4] = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]];
+const ASCII_MARKS: [char; 6] = ['*', 'o', '+', '#', '@', '%'];
+
+#[derive(Default, Clone, Copy)]
+pub struct Marks {
+    /// The style of the curve to draw last and boldest.
+    pub selected: Option<usize>,
+    /// As a fraction of the x axis.
+    pub cursor: Option<f64>,
+}
+
+struct Canvas<'a> {
+    plot: &'a Plot,
+    area: Rect,
+    look: Look,
+    buffer: &'a mut Buffer,
+    /// Cells that hold text, which nothing may cover.
+    taken: HashSet<(u16, u16)>,
+}
+
+pub fn draw(plot: &Plot, marks: Marks, area: Rect, look: Look, buffer: &mut Buffer) {
+    let height = area.height.saturating_sub(1);
+    let y_ticks = plot
+        .y
+        .ticks((usize::from(height) / 2 + 1).min(7))
+        .into_iter()
+        .map(|tick| (tick, plot.y.written(tick)))
+        .collect_vec();
+    let gutter = y_ticks.iter().map(|(_, text)| text.len() as u16).max().unwrap_or(0).max(3);
+    if height < 2 || area.width < gutter + 12 {
+        return;
+    }
+    // Two cells on the right are kept for the tags of curves that reach the end.
+    let field = Rect { x: area.x + gutter + 1, y: area.y, width: area.width - gutter - 3, height };
+    let mut canvas = Canvas { plot, area: field, look, buffer, taken: HashSet::new() };
+    canvas.axes(&y_ticks, area);
+    if let Some(cursor) = marks.cursor {
+        let (x, _) = canvas.cell([cursor, 0.0]);
+        (field.y..field.bottom()).for_each(|y| canvas.buffer.set_string(x, y, "┆", FAINT));
+    }
+    let is_selected = |curve: &Curve| marks.selected == Some(curve.style);
+    let curves = plot.curves.iter().sorted_by_key(|curve| is_selected(curve)).collect_vec();
+    curves.iter().for_each(|curve| canvas.band(curve));
+    curves.iter().filter(|_| !plot.is_scatter).for_each(|curve| canvas.line(curve));
+    curves.iter().rev().filter(|_| plot.is_scatter).for_each(|curve| canvas.point(curve));
+    curves.iter().rev().for_each(|curve| canvas.tag(curve, is_selected(curve), area.right()));
+}
+
+impl Canvas<'_> {
+    /// The dot at fractions of the axes.
+    fn dot(&self, [x, y]: [f64; 2]) -> (i32, i32) {
+        let (across, down) = (f64::from(self.area.width * 2 - 1), f64::from(self.area.height * 4 - 1));
+        ((x * across).round() as i32, ((1.0 - y) * down).round() as i32)
+    }
+
+    fn cell(&self, place: [f64; 2]) -> (u16, u16) {
+        let (x, y) = self.dot(place);
+        (self.area.x + x as u16 / 2, self.area.y + y as u16 / 4)
+    }
+
+    fn axes(&mut self, y_ticks: &[(f64, String)], whole: Rect) {
+        let (plot, Rect { x: left, .. }, bottom) = (self.plot, self.area, self.area.bottom());
+        (self.area.y..bottom).for_each(|y| self.buffer.set_string(left - 1, y, "│", FAINT));
+        for (tick, text) in y_ticks {
+            let (_, y) = self.cell(plot.place([0.0, *tick]));
+            self.buffer.set_string(whole.x, y, format!("{text:>0$}┤", usize::from(left - 1 - whole.x)), FAINT);
+        }
+        let mut free = whole.x;
+        for tick in plot.x.ticks(usize::from(self.area.width / 10).min(8) + 1) {
+            let (text, (x, _)) = (plot.x.written(tick), self.cell(plot.place([tick, 0.0])));
+            let start = x.saturating_sub(text.len() as u16 / 2).min(whole.right().saturating_sub(text.len() as u16));
+            if start >= free {
+                free = start + text.len() as u16 + 1;
+                self.buffer.set_string(start, bottom, text, FAINT);
+            }
+        }
+    }
+
+    fn set_dot(&mut self, (x, y): (i32, i32), mark: char, style: Style) {
+        let Some(cell) = self.buffer.cell_mut((self.area.x + x as u16 / 2, self.area.y + y as u16 / 4)) else { return };
+        // A cell has one colour, so a curve takes it over rather than mixing with another.
+        let is_same = Some(cell.fg) == style.fg && cell.modifier == style.add_modifier;
+        let old = cell
+            .symbol()
+            .chars()
+            .next()
+            .and_then(|symbol| u8::try_from(u32::from(symbol).checked_sub(0x2800)?).ok())
+            .filter(|_| is_same);
+        let dots = char::from_u32(0x2800 + u32::from(old.unwrap_or(0) | DOTS[y as usize % 4][x as usize % 2]));
+        cell.reset();
+        cell.set_char(dots.filter(|_| !self.look.is_ascii).unwrap_or(mark)).set_style(style);
+    }
+
+    fn segment(&mut self, from: (i32, i32), to: (i32, i32), mark: char, style: Style) {
+        let steps = (to.0 - from.0).abs().max((to.1 - from.1).abs()).max(1);
+        let along = |start: i32, end: i32, step: i32| {
+            start + (f64::from((end - start) * step) / f64::from(steps)).round() as i32
+        };
+        (0..=steps).for_each(|step| self.set_dot((along(from.0, to.0, step), along(from.1, to.1, step)), mark, style));
+    }
+
+    fn line(&mut self, curve: &Curve) {
+        let off_the_top = curve
+            .diverged_at
+            .filter(|&x| curve.points.last().is_none_or(|[last, _]| *last <= x))
+            .map(|x| [x, f64::NAN]);
+        let dots =
+            curve.points.iter().copied().chain(off_the_top).map(|point| self.dot(self.plot.place(point))).collect_vec();
+        for (from, to) in dots.first().into_iter().chain(&dots).zip(&dots) {
+            self.segment(*from, *to, ASCII_MARKS[curve.style % ASCII_MARKS.len()], look::of_curve(curve.style));
+        }
+    }
+
+    /// The range over seeds, as faint dots along its edges.
+    fn band(&mut self, curve: &Curve) {
+        let style = look::of_curve(curve.style).dim();
+        for ([x, _], band) in curve.points.iter().zip(&curve.band).step_by(if curve.points.len() > 40 { 3 } else { 1 })
+        {
+            let [low, high] = band.map(|y| self.dot(self.plot.place([*x, y])));
+            for (from, to) in if self.plot.is_scatter { vec![(low, high)] } else { vec![(low, low), (high, high)] } {
+                self.segment(from, to, '.', style);
+            }
+        }
+    }
+
+    fn point(&mut self, curve: &Curve) {
+        for &point in &curve.points {
+            let (x, y) = self.cell(self.plot.place(point));
+            if self.taken.insert((x, y)) {
+                self.buffer.set_string(x, y, "●", look::of_curve(curve.style).not_dim());
+            }
+        }
+    }
+
+    /// Puts a curve's tag at its end, or as near as there is room.
+    fn tag(&mut self, curve: &Curve, is_selected: bool, right: u16) {
+        let end = curve.diverged_at.map(|x| ([x, f64::NAN], format!("✗{}", curve.tag)));
+        let Some((point, text)) = end.or_else(|| Some((*curve.points.last()?, curve.tag.clone()))) else { return };
+        let ((x, y), width) = (self.cell(self.plot.place(point)), text.width() as u16);
+        let rows: &[i16] = if self.plot.is_scatter && width > 2 { &[0] } else { &[0, -1, 1, -2, 2] };
+        let places = [x.checked_add(1), x.checked_sub(width)].into_iter().flatten().cartesian_product(rows);
+        let is_free = |&(x, y): &(u16, u16)| {
+            let is_inside = x >= self.area.x && x + width <= right && (self.area.y..self.area.bottom()).contains(&y);
+            is_inside && (x..x + width).all(|x| !self.taken.contains(&(x, y)))
+        };
+        let forced = is_selected.then(|| ((x + 1).min(right.saturating_sub(width)), y));
+        if let Some((x, y)) =
+            places.filter_map(|(x, &down)| Some((x, y.checked_add_signed(down)?))).find(is_free).or(forced)
+        {
+            let style = look::of_curve(curve.style).not_dim().bold();
+            self.buffer.set_string(x, y, text, if is_selected { style.patch(SELECTED) } else { style });
+            self.taken.extend((x..=x + width).map(|x| (x, y)));
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The pop-ups, drawn over the panes.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Position, Rect};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Clear, Widget};
+
+use super::look::{BOLD, FAINT, PLAIN};
+use super::pane::{clip, frame, highlight, placeholder, put, put_all, scrollbar, window, with_keys, wrapped};
+use super::{catalogue, footer, help};
+use crate::app::{Opening, OptionRow, Popup, State};
+use crate::report::layers::Column;
+use crate::report::numbers::duration;
+use crate::report::table::{Align, padded};
+
+/// Gives the cursor's place while something is being typed.
+pub fn draw(state: &State, body: Rect, buffer: &mut Buffer) -> Option<Position> {
+    let mut open = |title: &str, keys: &str, width: u16, height: u16| {
+        let area = body.centered(Length(width), Length(height));
+        Clear.render(area, buffer);
+        frame(title, keys, true, area, buffer)
+    };
+    match state.popup.as_ref()? {
+        Popup::Line { .. } => {}
+        Popup::Help { scroll } => help::draw(*scroll, open("Help", "↑ ↓ scroll, esc closes", 156, body.height), buffer),
+        Popup::Picker { why, input, selected } => {
+            let inner = open(
+                if *why == Opening::Compare { "Compare with" } else { "Open" },
+                "type a name, a word or a path",
+                72,
+                40,
+            );
+            let [field, list] = Layout::vertical([Length(1), Fill(1)]).areas(inner);
+            match &Popup::choices(input.value())[..] {
+                [] => placeholder("no preset matches; `enter` opens it as a file", list, buffer),
+                choices => catalogue::draw_list(choices, *selected, state.numbers, list, buffer),
+            }
+            return Some(footer::draw_input("> ", input, field, buffer));
+        }
+        Popup::Options { selected, .. } => {
+            let rows = state.option_rows();
+            options(&rows, *selected, open("Options", "← → change, enter types", 56, rows.len() as u16 + 7), buffer);
+        }
+        Popup::Columns { selected } => {
+            let inner = open("Columns", "space shows, s sorts", 58, Column::ALL.len() as u16 + 2);
+            let shown = window(*selected, Column::ALL.len(), inner.height);
+            let line = |column: &Column| {
+                let (mark, sorted) = (
+                    if state.outline.columns.contains(column) { '■' } else { '·' },
+                    if state.outline.sort == Some(*column) { '▼' } else { ' ' },
+                );
+                Line::from(vec![
+                    Span::raw(format!("{mark} {:<10}{sorted} ", column.heading())),
+                    Span::styled(column.about(), FAINT),
+                ])
+            };
+            put_all(Column::ALL[shown.clone()].iter().map(line), inner, buffer);
+            highlight(inner, selected - shown.start, true, buffer);
+        }
+        Popup::ConfirmQuit => {
+            let inner = open("Quit?", "", 50, 5);
+            put(
+                format!("{} of training has not been saved.", duration(state.runs.unsaved_seconds())),
+                inner,
+                0,
+                buffer,
+            );
+            put(with_keys("`q` quits anyway   `K` keeps the runs   `esc` stays", PLAIN), inner, 2, buffer);
+        }
+    }
+    None
+}
+
+fn options(rows: &[OptionRow], selected: usize, inner: Rect, buffer: &mut Buffer) {
+    let [list, about] = Layout::vertical([Fill(1), Length(3)]).areas(inner);
+    let (mut lines, mut chosen) = (Vec::new(), 0);
+    for (index, row) in rows.iter().enumerate() {
+        if index == 0 || row.is_training != rows[index - 1].is_training {
+            lines.push(Line::styled(if row.is_training { "Training" } else { "Network" }, BOLD));
+        }
+        let value = clip(&crate::text::plain(&row.value), usize::from(list.width).saturating_sub(24));
+        let value =
+            if index == selected && row.steps.is_some() { format!("◂ {value} ▸") } else { format!("  {value}") };
+        chosen = if index == selected { lines.len() } else { chosen };
+        lines.push(Line::raw(format!("  {}{value}", padded(&clip(&row.key, 17), 18, Align::Left))));
+    }
+    let shown = window(chosen, lines.len(), list.height);
+    put_all(lines[shown.clone()].iter().cloned(), list, buffer);
+    highlight(list, chosen - shown.start, true, buffer);
+    scrollbar(&shown, lines.len(), list, buffer);
+    let text = rows.get(selected).map_or("", |row| &row.about);
+    put_all([Line::default()].into_iter().chain(wrapped(text, about.width, FAINT)), about, buffer);
+}
