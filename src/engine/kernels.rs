@@ -72,10 +72,10 @@ pub trait Kernels: Sized {
     fn feed(&mut self, program: &Self::Program, images: &Images, picks: &[Pick]) -> Result<()>;
     fn forward(&mut self, program: &mut Self::Program, store: &mut Store<Self>, pass: Pass) -> Result<()>;
     fn backward(&mut self, program: &mut Self::Program, store: &mut Store<Self>, pass: Pass) -> Result<()>;
-    /// Copies a map out of the arena as N×C×H×W, for as many samples as `rows` holds.
-    fn gather(&mut self, program: &Self::Program, map: Map, rows: &mut Buffer<Self>) -> Result<()>;
+    /// Copies a map from the arena to the host as N×C×H×W, for as many samples as `rows` holds.
+    fn gather(&mut self, program: &Self::Program, map: Map, rows: &mut [f32]) -> Result<()>;
     /// The reverse of [`gather`](Self::gather), with zeros past the end of the batch.
-    fn scatter(&mut self, program: &Self::Program, rows: &Buffer<Self>, map: Map) -> Result<()>;
+    fn scatter(&mut self, program: &Self::Program, rows: &[f32], map: Map) -> Result<()>;
     /// What the probes wrote in the latest pass that ran them.
     fn probes(&mut self, program: &Self::Program) -> Result<Vec<f32>>;
 

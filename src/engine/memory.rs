@@ -2,31 +2,38 @@
 
 use anyhow::{Result, bail};
 
-use super::Setup;
 use super::plan::{Layout, Parameters, Plan, Purpose};
+use super::{Setup, card_of};
 use crate::graph::Graph;
 use crate::run::{Memory, Optimizer};
 use crate::text;
 
 /// For the widest CPU vectors, so that the figure does not depend on the machine that shows it.
-fn typical_plan(graph: &Graph, parameters: &Parameters, batch: usize) -> Result<Plan> {
-    Plan::compile(graph, parameters, Layout { lanes: 16, staggered: true }, batch, Purpose::Training { probes: &[] })
+pub(super) const CPU_LAYOUT: Layout = Layout { lanes: 16, staggered: true };
+
+fn typical_plan(graph: &Graph, parameters: &Parameters, layout: Layout, batch: usize) -> Result<Plan> {
+    Plan::compile(graph, parameters, layout, batch, Purpose::Training { probes: &[] })
 }
 
 pub fn estimate_memory(graph: &Graph, batch: usize, optimizer: Optimizer) -> Result<Memory> {
     let parameters = Parameters::new(graph);
-    Ok(memory(&parameters, &typical_plan(graph, &parameters, batch)?, Some(optimizer)))
+    Ok(memory(&parameters, &typical_plan(graph, &parameters, CPU_LAYOUT, batch)?, Some(optimizer)))
 }
 
-/// How many of these runs the free memory holds at once, were they all the largest.
+/// How many of these runs the free memory holds at once, were they all the largest. Runs on a GPU would only take
+/// turns on it, so they go one at a time and each has all of its memory.
 pub fn runs_that_fit(setups: impl Iterator<Item = Setup>) -> usize {
-    let needs = setups.filter_map(|setup| estimate_memory(&setup.graph, setup.batch, setup.optimizer?).ok());
+    let setups: Vec<Setup> = setups.collect();
+    if setups.iter().any(|setup| card_of(setup).is_some()) {
+        return 1;
+    }
+    let needs = setups.iter().filter_map(|setup| estimate_memory(&setup.graph, setup.batch, setup.optimizer?).ok());
     (crate::memory::available_memory() / needs.map(|memory| memory.total()).max().unwrap_or(1).max(1)) as usize
 }
 
-pub(super) fn check(setup: &Setup) -> Result<()> {
-    let (parameters, free) = (Parameters::new(&setup.graph), crate::memory::available_memory());
-    plan_within(free, setup, &parameters, |batch| typical_plan(&setup.graph, &parameters, batch)).map(drop)
+pub(super) fn check(setup: &Setup, layout: Layout, free: u64) -> Result<()> {
+    let parameters = Parameters::new(&setup.graph);
+    plan_within(free, setup, &parameters, |batch| typical_plan(&setup.graph, &parameters, layout, batch)).map(drop)
 }
 
 fn memory(parameters: &Parameters, plan: &Plan, optimizer: Option<Optimizer>) -> Memory {

@@ -1,6 +1,10 @@
 //! Trains and runs a graph. dfdx gives the loss, its gradient and the optimizers; the layers are our own kernels.
 
 mod cpu;
+#[cfg_attr(not(feature = "cuda"), path = "no_cuda.rs")]
+mod cuda;
+#[cfg(any(feature = "cuda", all(test, unix)))]
+mod gpu;
 mod init;
 mod kernels;
 mod memory;
@@ -90,22 +94,27 @@ pub fn default_threads() -> usize {
     cores().min(DEFAULT_THREADS)
 }
 
-/// Fails if a run on the CPU could not start, without allocating anything. A GPU is asked when it is opened.
-pub fn check(setup: &Setup) -> Result<()> {
+/// The index of the GPU that a setup runs on, if it does.
+fn card_of(setup: &Setup) -> Option<usize> {
     match setup.device {
-        Device::Cuda(_) if !cfg!(feature = "cuda") => open(setup).map(drop),
-        Device::Cuda(_) => Ok(()),
-        Device::Auto if cfg!(feature = "cuda") => Ok(()),
-        Device::Auto | Device::Cpu => memory::check(setup),
+        Device::Cpu => None,
+        Device::Auto => cuda::has_card().then_some(0),
+        Device::Cuda(index) => Some(index),
+    }
+}
+
+/// Fails if a run could not start, without allocating anything.
+pub fn check(setup: &Setup) -> Result<()> {
+    match card_of(setup) {
+        Some(index) => cuda::check(index, setup),
+        None => memory::check(setup, memory::CPU_LAYOUT, crate::memory::available_memory()),
     }
 }
 
 pub fn open(setup: &Setup) -> Result<Box<dyn Engine>> {
-    match setup.device {
-        Device::Cuda(_) => {
-            bail!("this build has no GPU support; install one with `cargo install --path . --features cuda`")
-        }
-        Device::Auto | Device::Cpu => open_cpu(setup, std::env::var(SIMD_VARIABLE).ok().as_deref()),
+    match card_of(setup) {
+        Some(index) => cuda::open(index, setup),
+        None => open_cpu(setup, std::env::var(SIMD_VARIABLE).ok().as_deref()),
     }
 }
 

@@ -2,12 +2,15 @@
 //!
 //! The parameters live in one of dfdx's flat buffers rather than in a tensor, because a tensor lends no pointer and
 //! would have to be copied out for every step. dfdx's tape therefore starts at the logits.
+//!
+//! The loss is taken on the host for every device. dfdx's CUDA sums add with floating-point atomics, so a run would not
+//! repeat, and the logits have to come back for the accuracy anyway.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use dfdx::prelude::{AdamConfig, Backward, Device, Gradients, Momentum, SgdConfig, Storage, Trace, WeightDecay};
+use dfdx::prelude::{AdamConfig, Backward, Device, Momentum, SgdConfig, Storage, TensorFromVec, Trace, WeightDecay};
 
 use super::cpu::FlushDenormals;
 use super::kernels::{Buffer, Images, Kernels, Pass, Pick, Store};
@@ -21,6 +24,7 @@ pub struct Trainer<K: Kernels> {
     graph: Arc<Graph>,
     parameters: Parameters,
     taps: Vec<Tap>,
+    host: dfdx::tensor::Cpu,
     training: Option<K::Program>,
     inference: K::Program,
     store: Store<K>,
@@ -59,7 +63,7 @@ impl<K: Kernels> Trainer<K> {
         let moments = (0..setup.optimizer.map_or(0, Optimizer::moments))
             .map(|_| buffer(parameters.len))
             .collect::<Result<_>>()?;
-        Ok(Self { graph, parameters, taps, training, inference, store, moments, kernels })
+        Ok(Self { graph, parameters, taps, host: Default::default(), training, inference, store, moments, kernels })
     }
 
     fn statistics(&mut self, probes: &[f32]) -> Result<Vec<LayerStatistics>> {
@@ -106,11 +110,10 @@ impl<K: Kernels> Engine for Trainer<K> {
         for (row, &label) in one_hot.chunks_exact_mut(classes).zip(batch.labels) {
             *row.get_mut(label as usize).context("a label is past the network's last class")? = 1.0;
         }
-        let targets = tensor(self.kernels.device(), one_hot, (samples, classes))?;
-        // A gradient store is the one public way from a buffer to a tensor.
-        let mut holder = Gradients::leaky();
-        self.kernels.gather(program, output, holder.get_or_alloc_mut(&targets).map_err(failed)?)?;
-        let logits = holder.get(&targets);
+        let mut rows = vec![0.0; samples * classes];
+        self.kernels.gather(program, output, &mut rows)?;
+        let tensor = |values| self.host.try_tensor_from_vec(values, (samples, classes)).map_err(failed);
+        let (logits, targets) = (tensor(rows.clone())?, tensor(one_hot)?);
         let loss = dfdx::losses::cross_entropy_with_logits_loss(logits.leaky_trace(), targets);
         let value = loss.as_vec()[0];
         let mut gradients = loss.try_backward().map_err(failed)?;
@@ -118,11 +121,7 @@ impl<K: Kernels> Engine for Trainer<K> {
         self.kernels.backward(program, &mut self.store, pass)?;
 
         let probes = measure.then(|| self.kernels.probes(program)).transpose()?;
-        Ok(Outcome {
-            loss: value,
-            logits: logits.as_vec(),
-            layers: probes.map(|probes| self.statistics(&probes)).transpose()?,
-        })
+        Ok(Outcome { loss: value, logits: rows, layers: probes.map(|probes| self.statistics(&probes)).transpose()? })
     }
 
     fn update(&mut self, settings: &Settings, rate: f64, number: u64) -> Result<()> {
@@ -145,20 +144,17 @@ impl<K: Kernels> Engine for Trainer<K> {
     fn infer(&mut self, images: &Images, picks: &[Pick]) -> Result<Vec<Vec<f32>>> {
         let _flush = FlushDenormals::new();
         let (batch, maps) = (K::plan(&self.inference).batch, K::plan(&self.inference).outputs.clone());
-        let mut kept = Vec::new();
-        for map in maps {
-            let len = map.channels * map.pixels();
-            kept.push((map, len, zeros(self.kernels.device(), len * batch.min(picks.len()))?, Vec::new()));
-        }
+        let mut kept = vec![Vec::new(); maps.len()];
         for picks in picks.chunks(batch) {
             self.kernels.feed(&self.inference, images, picks)?;
             self.kernels.forward(&mut self.inference, &mut self.store, Pass::default())?;
-            for (map, len, rows, values) in &mut kept {
-                self.kernels.gather(&self.inference, *map, rows)?;
-                values.extend_from_slice(&self.kernels.download(rows)?[..*len * picks.len()]);
+            for (&map, values) in maps.iter().zip(&mut kept) {
+                let done = values.len();
+                values.resize(done + picks.len() * map.channels * map.pixels(), 0.0);
+                self.kernels.gather(&self.inference, map, &mut values[done..])?;
             }
         }
-        Ok(kept.into_iter().map(|(.., values)| values).collect())
+        Ok(kept)
     }
 
     fn weights(&mut self, with_optimizer: bool) -> Result<Weights> {
@@ -192,12 +188,6 @@ impl<K: Kernels> Engine for Trainer<K> {
         }
         Ok(())
     }
-}
-
-type Matrix<D> = dfdx::tensor::Tensor<(usize, usize), f32, D>;
-
-fn tensor<D: Device<f32>>(device: &D, values: Vec<f32>, shape: (usize, usize)) -> Result<Matrix<D>> {
-    device.try_tensor_from_vec(values, shape).map_err(failed)
 }
 
 /// dfdx's optimizers, on buffers of our own so that a checkpoint can hold their state.

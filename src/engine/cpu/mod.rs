@@ -311,13 +311,13 @@ impl<S: Isa> Kernels for Cpu<S> {
         Ok(())
     }
 
-    fn gather(&mut self, program: &Program, map: Map, rows: &mut Buffer<Self>) -> Result<()> {
+    fn gather(&mut self, program: &Program, map: Map, rows: &mut [f32]) -> Result<()> {
         self.begin(&program.plan)
             .each_element(map, |element, index| rows.get_mut(index).into_iter().for_each(|row| *row = *element));
         Ok(())
     }
 
-    fn scatter(&mut self, program: &Program, rows: &Buffer<Self>, map: Map) -> Result<()> {
+    fn scatter(&mut self, program: &Program, rows: &[f32], map: Map) -> Result<()> {
         self.begin(&program.plan)
             .each_element(map, |element, index| *element = rows.get(index).copied().unwrap_or(0.0));
         Ok(())

@@ -84,7 +84,7 @@ pub struct Parameters {
 impl Parameters {
     pub fn new(graph: &Graph) -> Self {
         let convs: Vec<_> = (0..graph.nodes.len()).map(|id| ConvShape::of(graph, id)).collect();
-        let (mut len, mut running_len) = (0, 0);
+        let (mut len, mut running_len) = (0_usize, 0);
         let take = |total: &mut usize, count: usize| std::mem::replace(total, total.saturating_add(count));
         let slots = graph.nodes.iter().zip(&convs).map(|(node, conv)| {
             let channels = node.shape.channels();
@@ -95,6 +95,10 @@ impl Parameters {
                 (None, Op::BatchNorm(_)) => [channels, channels, 2 * channels],
                 _ => [0; 3],
             };
+            if conv.is_some() {
+                // A GPU reads weights four at a time. The gap holds zeros that never get a gradient.
+                len = len.saturating_add(3) & !3;
+            }
             Slots {
                 weight: take(&mut len, weight),
                 bias: take(&mut len, bias),

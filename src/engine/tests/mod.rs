@@ -1,5 +1,7 @@
-//! Every kernel, on every instruction set, against its plain twin and that twin's finite differences.
+//! Every kernel, on every instruction set and a GPU, against its plain twin and that twin's finite differences.
 
+#[cfg(unix)]
+mod gpu;
 mod networks;
 mod twin;
 
@@ -16,13 +18,15 @@ use crate::run::{Optimizer, Settings};
 
 const DROPOUT_SEED: u32 = 77;
 
-/// One engine for each instruction set that this processor has, on differing numbers of threads.
+/// One engine for each instruction set that this processor has, on differing numbers of threads, and one on a GPU.
 fn engines(setup: &Setup, case: usize) -> Vec<Box<dyn Engine>> {
     let sets = ["avx512", "avx2", "neon", "scalar"].into_iter().enumerate();
-    sets.filter_map(|(nth, set)| {
+    let engines = sets.filter_map(|(nth, set)| {
         open_cpu(&Setup { threads: Some(1 + (case + nth) % 3), ..setup.clone() }, Some(set)).ok()
-    })
-    .collect()
+    });
+    #[cfg(unix)]
+    let engines = engines.chain([gpu::engine(setup, case)]);
+    engines.collect()
 }
 
 fn sgd(batch: usize) -> Settings {

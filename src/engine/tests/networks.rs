@@ -66,6 +66,26 @@ pub fn wide_convolutions() -> Vec<(String, Graph)> {
     ])
 }
 
+/// Wide enough for a GPU's tiles in shared memory, with ragged edges.
+#[cfg(unix)]
+pub fn tiled_convolutions() -> Vec<(String, Graph)> {
+    listed(&[
+        ([45, 4, 3], "residual: [conv: {out: 45, kernel: 3, padding: 1}]"),
+        ([43, 5, 6], "conv: {out: 91, kernel: [3, 2], stride: [2, 1], dilation: [1, 2], padding: [2, 0]}"),
+        ([88, 3, 5], "conv: {out: 94, kernel: [1, 2], dilation: 2, padding: [1, 3], groups: 2}"),
+        ([93, 2, 2], "conv: {out: 50, kernel: 1}"),
+    ])
+}
+
+/// Every kind of step, on maps large enough that a GPU cuts their sums into slices.
+#[cfg(unix)]
+pub fn every_layer() -> Graph {
+    let layers = "batch_norm, silu, conv: {out: 6, kernel: 3, padding: 1}, tanh, local_response_norm: 3, \
+        max_pool: {kernel: 2, stride: 1}, inverted_residual: {out: 6, hidden: 10, act: silu, se: 2, drop: 0.25}, \
+        basic_block: {out: 9, stride: 2, shortcut: pad}, avg_pool: 2, dropout: 0.25";
+    wrapped([5, 10, 10], layers).expect(layers)
+}
+
 pub fn pools() -> Vec<(String, Graph)> {
     drawn(24, 2, |random| {
         let [size, kernel, stride, padding] =

@@ -1,0 +1,31 @@
+//! The little that differs between a card and its emulation on the host.
+
+use anyhow::Result;
+use dfdx::prelude::{Device, Storage};
+
+use super::launch::{Address, Call};
+
+/// Four-byte words on the device, aligned to 16 bytes.
+pub type Memory<D> = <<D as Driver>::Device as Storage<f32>>::Vec;
+
+/// Everything happens in the order asked, dfdx's own work included, and only [`read`](Self::read) waits for it.
+///
+/// The unsafe methods have one condition: the memory that they, or their kernels, reach is allocated.
+pub trait Driver {
+    type Device: Device<f32>;
+    /// Launches that are made ready once and then started together.
+    type Graph;
+
+    fn device(&self) -> &Self::Device;
+    fn describe(&self) -> String;
+    /// How many multiprocessors a launch should fill.
+    fn processors(&self) -> usize;
+    fn free_memory(&self) -> u64;
+    fn address(memory: &Memory<Self>) -> Address;
+    fn record(&mut self, calls: Vec<Call>) -> Result<Self::Graph>;
+
+    unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()>;
+    unsafe fn read(&self, from: Address, bytes: &mut [u8]) -> Result<()>;
+    unsafe fn launch(&mut self, call: &Call) -> Result<()>;
+    unsafe fn replay(&mut self, graph: &Self::Graph) -> Result<()>;
+}

@@ -1,0 +1,77 @@
+//! Keeps data sets on the device, so that a step sends only which samples it picked.
+
+use std::any::Any;
+use std::sync::{Arc, Weak};
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+
+use super::block::Block;
+use super::driver::Driver;
+use super::launch::{Launch, Pointer, launch};
+use super::lower::{covering, view};
+use crate::engine::kernels::{Images, Pick};
+use crate::engine::plan::Plan;
+
+struct Set<D: Driver> {
+    /// Keeps the set's address on the host from being reused, without keeping its pixels.
+    owner: Weak<dyn Any>,
+    /// `None` if the device has no room for it.
+    pixels: Option<Block<D>>,
+}
+
+pub struct Feeder<D: Driver> {
+    sets: Vec<Set<D>>,
+    /// One batch of a set that is not on the device.
+    batch: Block<D>,
+    /// The picks, and then for bytes each channel's scale and shift.
+    request: Block<D>,
+}
+
+impl<D: Driver> Feeder<D> {
+    pub const EMPTY: Self = Self { sets: Vec::new(), batch: Block::EMPTY, request: Block::EMPTY };
+
+    /// Sends what the device lacks, and gives the launch that fills the plan's input.
+    pub fn send(&mut self, driver: &D, plan: &Plan, images: &Images, picks: &[Pick]) -> Result<Launch> {
+        let input = plan.input;
+        let (owner, bytes, element, scales): (Arc<dyn Any>, &[u8], _, _) = match images {
+            Images::Bytes { pixels, scale, shift } => {
+                ensure!(scale.len().min(shift.len()) >= input.channels, "the images have too few channels");
+                (pixels.clone(), pixels, 1, scale.iter().interleave(shift).map(|value| value.to_bits()).collect())
+            }
+            Images::Floats(pixels) => (pixels.clone(), bytemuck::cast_slice(pixels), 4, Vec::new()),
+        };
+        let size = element * input.channels * input.pixels();
+        ensure!(picks.iter().all(|pick| (pick.index as usize) < bytes.len() / size), "a batch picks a missing image");
+
+        let resident = self.resident(driver, &owner, bytes)?;
+        let pixels = match resident {
+            Some(pixels) => pixels,
+            None => {
+                let picked = picks.iter().map(|pick| &bytes[pick.index as usize * size..][..size]).collect_vec();
+                Pointer::Fixed(self.batch.fill(driver, &picked.concat())?)
+            }
+        };
+        let words = picks.iter().zip(0..).flat_map(|(pick, nth)| {
+            let [down, right] = pick.offset.map(i32::cast_unsigned);
+            [if resident.is_some() { pick.index } else { nth }, u32::from(pick.flip), down, right]
+        });
+        let request = self.request.fill(driver, &words.chain(scales.iter().copied()).collect_vec())?;
+        let scales = (!scales.is_empty()).then_some(Pointer::Fixed(request + 16 * picks.len() as u64));
+        let (grid, to) = (covering(plan, input), view(plan, input));
+        Ok(launch!("feed", grid, to, pixels, Pointer::Fixed(request), picks.len(), scales))
+    }
+
+    /// Where a set is on the device. It goes there on first use, if that leaves half of the free memory.
+    fn resident(&mut self, driver: &D, owner: &Arc<dyn Any>, bytes: &[u8]) -> Result<Option<Pointer>> {
+        let (owner, place) = (Arc::downgrade(owner), |block: &Block<D>| Pointer::Fixed(block.address()));
+        self.sets.retain(|set| set.owner.strong_count() > 0);
+        if let Some(set) = self.sets.iter().find(|set| set.owner.ptr_eq(&owner)) {
+            return Ok(set.pixels.as_ref().map(place));
+        }
+        let mut pixels = (bytes.len() as u64 <= driver.free_memory() / 2).then_some(Block::EMPTY);
+        let address = pixels.as_mut().map(|block| block.fill(driver, bytes)).transpose()?;
+        self.sets.push(Set { owner, pixels });
+        Ok(address.map(Pointer::Fixed))
+    }
+}

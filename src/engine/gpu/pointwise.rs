@@ -1,0 +1,97 @@
+//! Launches for the kernels that give each channel its own blocks: bias, batch norm, activations and probes.
+
+use super::launch::{BLOCK_VECTORS, Launch, Pointer, Region, THREADS, launch};
+use super::lower::{Lowering, view};
+use crate::engine::plan::{Affine, Map, NormSlots, Pointwise, Slope, Target};
+use crate::graph::Activation;
+
+/// These match kernels/pointwise.cuh.
+const WHOLE: usize = 0;
+const START: usize = 1;
+const FINISH: usize = 2;
+/// A slice's sums are two doubles.
+const SUMS_LEN: usize = 4;
+/// Up to here, one block walks a channel's rows in less time than a second launch would take.
+const SMALL_ROWS: usize = 4 * BLOCK_VECTORS;
+/// The blocks of these kernels that fit on one multiprocessor.
+const RESIDENT_BLOCKS: usize = 5;
+
+fn code(activation: Option<Activation>) -> usize {
+    match activation {
+        None => 0,
+        Some(Activation::Relu) => 1,
+        Some(Activation::Relu6) => 2,
+        Some(Activation::Tanh) => 3,
+        Some(Activation::Sigmoid) => 4,
+        Some(Activation::Silu) => 5,
+        Some(Activation::Hardswish) => 6,
+        Some(Activation::Hardsigmoid) => 7,
+    }
+}
+
+fn norm_of(affine: Affine) -> Option<NormSlots> {
+    if let Affine::Norm(norm) = affine { Some(norm) } else { None }
+}
+
+/// γ, and β or the bias, among the parameters or their gradients.
+fn scale_and_shift(affine: Affine, region: Region) -> [Option<Pointer>; 2] {
+    let starts = match affine {
+        Affine::None => [None, None],
+        Affine::Bias(bias) => [None, Some(bias)],
+        Affine::Norm(norm) => [Some(norm.gamma), Some(norm.beta)],
+    };
+    starts.map(|start| Some(Pointer::Into(region, start?)))
+}
+
+impl Lowering<'_> {
+    /// Launches `whole` once, or in two stages if it sums over several slices. Its last two arguments are added here.
+    fn staged(&mut self, whole: Launch, has_sums: bool) {
+        let [channels, slices] = whole.grid;
+        let sums = self.scratch(channels * slices * SUMS_LEN);
+        for &stage in if has_sums && slices > 1 { &[START, FINISH][..] } else { &[WHOLE] } {
+            let mut launch = whole.clone();
+            launch.arguments.extend([stage.into(), sums.into()]);
+            self.push(launch);
+        }
+    }
+
+    fn by_channel(&self, map: Map) -> [usize; 2] {
+        let rows = self.plan.rows(map);
+        let slices = (RESIDENT_BLOCKS * self.processors / map.channels).min(rows.div_ceil(BLOCK_VECTORS));
+        [map.channels, if rows <= SMALL_ROWS { 1 } else { slices.clamp(1, THREADS) }]
+    }
+
+    pub(super) fn probe(&mut self, x: Map, slot: usize) {
+        let moments = Pointer::Into(Region::Probes, slot);
+        self.staged(launch!("probe", self.by_channel(x), view(self.plan, x), moments), true);
+    }
+
+    pub(super) fn pointwise(&mut self, step: &Pointwise) {
+        let (grid, activation, norm) = (self.by_channel(step.x), code(step.activation), norm_of(step.affine));
+        let [x, addend, y] = [Some(step.x), step.addend, Some(step.y)].map(|map| view(self.plan, map));
+        let [gamma, beta] = scale_and_shift(step.affine, Region::Parameters);
+        let running = norm.map(|norm| Pointer::Into(Region::Running, norm.running));
+        let saved = norm.filter(|_| self.plan.is_training).map(|norm| Pointer::Into(Region::Saved, norm.saved));
+        let (eps, momentum) = norm.map_or((0.0, 0.0), |norm| (norm.eps, norm.momentum));
+        let whole = launch!("pointwise", grid, x, addend, y, activation, gamma, beta, running, saved, eps, momentum);
+        self.staged(whole, saved.is_some());
+    }
+
+    pub(super) fn pointwise_backward(&mut self, x: Map, affine: Affine, slope: Slope, dy: Map, dx: Option<Target>) {
+        let (activation, y) = match slope {
+            Slope::One => (code(None), None),
+            Slope::OfInput(activation) => (code(Some(activation)), None),
+            Slope::OfOutput(activation, y) => (code(Some(activation)), Some(y)),
+        };
+        let saved = norm_of(affine).map(|norm| Pointer::Into(Region::Saved, norm.saved));
+        // Where `x` is not needed its buffer has been reused.
+        let x = (saved.is_some() || matches!(slope, Slope::OfInput(_))).then_some(x);
+        let (grid, add) = (self.by_channel(dy), dx.is_some_and(|dx| dx.add));
+        let [x, y, dy, dx] = [x, y, Some(dy), dx.map(|dx| dx.map)].map(|map| view(self.plan, map));
+        let [[gamma, beta], [dgamma, dbeta]] =
+            [Region::Parameters, Region::Gradients].map(|region| scale_and_shift(affine, region));
+        let whole =
+            launch!("pointwise_backward", grid, x, y, dy, dx, add, activation, gamma, beta, saved, dgamma, dbeta);
+        self.staged(whole, beta.is_some());
+    }
+}
