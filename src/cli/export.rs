@@ -28,6 +28,9 @@ impl Export {
         let format = format.context("the file's extension is not .py, .onnx, .yaml or .dot, so give --format")?;
         let order = self.options.open(&self.model)?;
         let bytes = order.model.export(&order.model.build(&order.options, None, Use::Showing)?, format)?;
+        if format == ExportFormat::Onnx && order.model.weights_path().is_none() {
+            output::note(&format!("note: the export has random weights: {}", order.model.lack_of_weights()));
+        }
         match self.output.filter(|path| path.as_os_str() != "-") {
             Some(path) => crate::formats::write_file(&path, |out| Ok(out.write_all(&bytes)?)),
             None => output::print(bytes),

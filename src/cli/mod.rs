@@ -6,6 +6,7 @@ mod export;
 mod list;
 mod options;
 mod output;
+mod predict;
 mod results;
 mod runs;
 mod summary;
@@ -43,6 +44,8 @@ enum Command {
     Train(Box<train::Train>),
     /// Open saved or running runs in the explorer, or print their results
     Runs(runs::Runs),
+    /// Classify images, or an .npy batch
+    Predict(predict::Predict),
     /// Write a network as PyTorch source, ONNX, a preset or a Graphviz drawing
     Export(export::Export),
     /// Print the completion script for a shell
@@ -60,6 +63,7 @@ impl Arguments {
             Some(Command::Summary(command)) => command.run(),
             Some(Command::Diff(command)) => command.run(),
             Some(Command::Train(command)) => command.run(),
+            Some(Command::Predict(command)) => command.run(),
             Some(Command::Export(command)) => command.run(),
             Some(Command::Completions { shell }) => {
                 let mut script = Vec::new();

@@ -50,6 +50,7 @@ impl Summary {
         };
         let network =
             order.model.build(&order.options, self.data.as_ref().map(load).transpose()?.flatten(), Use::Showing)?;
+        network.notes.iter().for_each(|note| output::note(&format!("note: {note}")));
         let (graph, settings) = (&*network.graph, order.settings(&network)?);
         let memory = engine::estimate_memory(graph, settings.batch, settings.optimizer).ok();
 

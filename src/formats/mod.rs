@@ -1,6 +1,8 @@
 //! Files that other programs read and write.
 
 pub mod dot;
+pub mod onnx;
+pub mod preset;
 pub mod pytorch;
 pub mod tensorboard;
 pub mod weights;

@@ -230,6 +230,15 @@ impl Graph {
         self.outputs.iter().map(|&output| depths[output]).max().unwrap_or(0)
     }
 
+    /// The layer whose outputs are the classes, if there is just one.
+    pub fn scorer(&self) -> Option<NodeId> {
+        let mut back = std::iter::successors(Some(self.outputs[0]), |&id| match self.nodes[id].inputs[..] {
+            [input] if self.nodes[input].shape.channels() == self.nodes[id].shape.channels() => Some(input),
+            _ => None,
+        });
+        back.find(|&id| self.nodes[id].op.is_weighted())
+    }
+
     /// The same network ending in class scores, if it ends in a feature map: pooled, then through a linear layer.
     pub fn with_head(&self, classes: usize) -> Result<Option<Self>, String> {
         if self.output().dims().len() != 3 {

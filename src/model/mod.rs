@@ -1,6 +1,7 @@
 //! From a name or a file, with its options, to a network.
 
 mod export;
+mod imported;
 mod order;
 mod record;
 
@@ -13,6 +14,7 @@ pub use order::Order;
 pub use record::{Preprocessing, WeightsRecord};
 use serde::{Deserialize, Serialize};
 
+use crate::formats::onnx::{Import, is_onnx};
 use crate::formats::weights::WeightsFile;
 use crate::graph::{Graph, Shape, Toggle, ToggleState, Weights};
 use crate::preset::{self, About, Choices, Knob, Preset};
@@ -61,9 +63,17 @@ pub struct Model {
     pub location: String,
     /// Short, for titles and labels.
     pub name: String,
-    preset: Preset,
+    source: Source,
     pub weights: Option<WeightsFile>,
+    /// The ONNX file that gives the weights when there are no safetensors: most often the model's own.
+    onnx_weights: Option<Arc<Import>>,
     pub record: Option<WeightsRecord>,
+}
+
+#[derive(Debug)]
+enum Source {
+    Preset(Preset),
+    Onnx(About, Arc<Import>),
 }
 
 #[derive(Debug, Clone)]
@@ -76,21 +86,38 @@ pub struct Network {
     pub choices: Choices,
     /// The preset is only a block, and a pooled linear head has been put after it.
     pub has_added_head: bool,
+    /// What a user should know about an import at this input, with these classes.
+    pub notes: Vec<String>,
 }
 
 impl Model {
-    /// `location` is a preset's name, a YAML file, or weights that this program saved.
+    /// `location` is a preset's name, a YAML file, an ONNX file, or weights that this program saved. `weights` is a
+    /// safetensors file or an ONNX file.
     pub fn open(location: &str, weights: Option<&Path>) -> Result<Self> {
         let path = Path::new(location);
         let is_weights = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors"));
-        let weights = weights.or(is_weights.then_some(path)).map(WeightsFile::open).transpose()?;
-        let record = weights.as_ref().map(WeightsRecord::of).transpose()?.flatten();
+        let own = is_onnx(path).then(|| Import::open(path).map(Arc::new)).transpose()?;
+        let (weights, onnx_weights) = match weights.or(is_weights.then_some(path)) {
+            None => (None, own.clone()),
+            Some(weights) if own.is_some() && weights == path => (None, own.clone()),
+            Some(weights) if is_onnx(weights) => (None, Some(Arc::new(Import::open(weights)?))),
+            Some(weights) => (Some(WeightsFile::open(weights)?), None),
+        };
+        let record = match (&weights, &onnx_weights) {
+            (Some(file), _) => WeightsRecord::read(file.record(), &file.path)?,
+            (_, Some(import)) => WeightsRecord::read(import.record(), &import.path)?,
+            _ => None,
+        };
         let stem = text::plain(&path.file_stem().unwrap_or_default().to_string_lossy()).into_owned();
+        if let Some(import) = own {
+            let source = Source::Onnx(imported::about(&import), import);
+            return Ok(Self { location: location.to_owned(), name: stem, source, weights, onnx_weights, record });
+        }
         let (name, preset) = match &record {
-            Some(record) if is_weights => {
+            Some(record) if is_weights && !record.preset.is_empty() => {
                 (text::plain(&record.model).into_owned(), Preset::parse(&File::built_in(location, &record.preset))?)
             }
-            None if is_weights => {
+            _ if is_weights => {
                 bail!("{location} does not say which network it is for; name one: cnn-tui MODEL --weights {location}")
             }
             // A folder of results may well be named after its preset.
@@ -98,50 +125,78 @@ impl Model {
             _ if path.exists() || path.extension().is_some() => (stem, Preset::read(path)?),
             _ => (stem, Preset::built_in(location)?),
         };
-        Ok(Self { location: location.to_owned(), name, preset, weights, record })
+        Ok(Self { location: location.to_owned(), weights, onnx_weights, record, ..Self::from_preset(&name, preset) })
     }
 
     pub fn from_preset(name: &str, preset: Preset) -> Self {
-        Self { location: name.to_owned(), name: name.to_owned(), preset, weights: None, record: None }
+        let (location, name, source) = (name.to_owned(), name.to_owned(), Source::Preset(preset));
+        Self { location, name, source, weights: None, onnx_weights: None, record: None }
     }
 
     pub fn about(&self) -> &About {
-        &self.preset.about
+        match &self.source {
+            Source::Preset(preset) => &preset.about,
+            Source::Onnx(about, _) => about,
+        }
     }
 
     pub fn has_mini(&self) -> bool {
-        self.preset.has_mini()
+        matches!(&self.source, Source::Preset(preset) if preset.has_mini())
     }
 
     pub fn has_knob(&self, name: &str) -> bool {
-        self.preset.has_knob(name)
+        matches!(&self.source, Source::Preset(preset) if preset.has_knob(name))
     }
 
     /// The user's files that it was read from.
     pub fn paths(&self) -> Vec<PathBuf> {
-        self.preset.paths()
+        match &self.source {
+            Source::Preset(preset) => preset.paths(),
+            Source::Onnx(_, import) => vec![import.path.clone()],
+        }
     }
 
     /// One preset that gives this model with `choices` as its defaults.
     pub fn to_yaml(&self, choices: &Choices) -> Result<String> {
-        Ok(self.preset.to_yaml(choices))
+        match &self.source {
+            Source::Preset(preset) => Ok(preset.to_yaml(choices)),
+            Source::Onnx(about, import) => imported::to_yaml(import, about, choices)
+                .with_context(|| format!("cannot save {} as a preset", self.name)),
+        }
+    }
+
+    fn readable_onnx_weights(&self) -> Option<&Import> {
+        self.onnx_weights.as_deref().filter(|import| import.absence().is_none())
     }
 
     /// The file that its stored weights come from.
     pub fn weights_path(&self) -> Option<&Path> {
-        self.weights.as_ref().map(|weights| weights.path.as_path())
+        let onnx = self.readable_onnx_weights().map(|import| &import.path);
+        self.weights.as_ref().map(|weights| &weights.path).or(onnx).map(PathBuf::as_path)
     }
 
-    /// The stored weights, if it has any.
+    /// The stored weights, if it has any. An import's lack those of any layer that its options added or resized.
     pub fn read_weights(&self) -> Result<Option<Weights>> {
-        self.weights.as_ref().map(WeightsFile::read).transpose()
+        let onnx = || self.readable_onnx_weights().map(Import::weights);
+        self.weights.as_ref().map(WeightsFile::read).or_else(onnx).transpose()
+    }
+
+    /// Why [`read_weights`](Self::read_weights) gives none.
+    pub fn lack_of_weights(&self) -> String {
+        match self.onnx_weights.as_deref().and_then(Import::absence) {
+            Some(reason) => format!("the weights of {} are missing: {reason}", self.name),
+            None => format!("{} has no weights of its own; give --weights, such as those of `train --save`", self.name),
+        }
     }
 
     /// Each of these overrides the one before: the preset, its mini form, the weights' record, the data, the options.
     pub fn build(&self, options: &Options, data: Option<DataShape>, purpose: Use) -> Result<Network> {
         let network = self.build_unchecked(options, data, purpose)?;
-        if let Some(weights) = &self.weights {
-            weights.check(&network.graph, |name| network.has_added_head && name.contains("added_head."))?;
+        match (&self.weights, &self.onnx_weights, &self.source) {
+            (Some(weights), ..) => weights.check(&network.graph, |name| network.is_in_added_head(name))?,
+            (_, Some(import), Source::Onnx(_, own)) if Arc::ptr_eq(import, own) => {}
+            (_, Some(import), _) => imported::check_weights(import, &network)?,
+            _ => {}
         }
         Ok(network)
     }
@@ -149,9 +204,10 @@ impl Model {
     /// [`build`](Self::build), whether or not the weights fit.
     pub fn build_unchecked(&self, options: &Options, data: Option<DataShape>, purpose: Use) -> Result<Network> {
         let recorded = self.record.as_ref().map(|record| &record.options);
-        let usual = if purpose == Use::Training && self.weights.is_none() { Form::Mini } else { Form::Full };
+        let has_weights = self.weights.is_some() || self.onnx_weights.is_some();
+        let usual = if purpose == Use::Training && !has_weights { Form::Mini } else { Form::Full };
         let form = options.form.or(recorded.and_then(|recorded| recorded.form)).unwrap_or(usual);
-        let mut choices = Choices { mini: form == Form::Mini && self.preset.has_mini(), ..Choices::default() };
+        let mut choices = Choices { mini: form == Form::Mini && self.has_mini(), ..Choices::default() };
         if let Some(recorded) = recorded {
             (choices.input, choices.set) = (recorded.input, recorded.set.clone());
         }
@@ -159,11 +215,17 @@ impl Model {
         choices.set.extend(options.set.clone());
         choices.input = options.input.or(choices.input);
         if let Some(data) = data.filter(|_| options.input.is_none()) {
-            let [_, height, width] = self.preset.input(&choices)?;
+            let [_, height, width] = match &self.source {
+                Source::Preset(preset) => preset.input(&choices)?,
+                Source::Onnx(_, import) => choices.input.map_or_else(|| import.input(), Ok)?,
+            };
             choices.input = Some([data.channels, height, width]);
         }
 
-        let preset::Network { graph, knobs, toggles, classes, recipe } = self.preset.build(&choices)?;
+        let (preset::Network { graph, knobs, toggles, classes, recipe }, notes) = match &self.source {
+            Source::Preset(preset) => (preset.build(&choices)?, vec![]),
+            Source::Onnx(_, import) => imported::build(import, &choices)?,
+        };
         let wants_head = purpose == Use::Training || self.record.as_ref().is_some_and(|record| record.has_added_head);
         let headed = if wants_head {
             graph.with_head(classes).map_err(anyhow::Error::msg).context("cannot add a head")?
@@ -179,6 +241,7 @@ impl Model {
             recipe,
             choices,
             has_added_head,
+            notes,
         })
     }
 
@@ -214,6 +277,10 @@ impl Options {
 }
 
 impl Network {
+    fn is_in_added_head(&self, path: &str) -> bool {
+        self.has_added_head && path.contains("added_head.")
+    }
+
     /// Options that give this network again, whatever the data and the purpose.
     pub fn options(&self) -> Options {
         let mut set: Overrides = self.knobs.iter().map(|knob| (knob.name.clone(), knob.value())).collect();

@@ -1,10 +1,11 @@
 //! What our own weights files say about themselves, so that they open with no further options.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Model, Network, Options};
-use crate::formats::weights::WeightsFile;
+use super::{Model, Network, Options, Source};
 
 const VERSION: u32 = 1;
 
@@ -12,7 +13,7 @@ const VERSION: u32 = 1;
 pub struct WeightsRecord {
     pub version: u32,
     pub model: String,
-    /// The preset in one piece, for when the file is opened on its own.
+    /// The preset in one piece, for when the file is opened on its own. Empty if no preset can hold the network.
     pub preset: String,
     pub options: Options,
     pub has_added_head: bool,
@@ -38,7 +39,12 @@ impl WeightsRecord {
         preprocessing: Option<Preprocessing>,
         class_names: Vec<String>,
     ) -> Self {
-        let (preset, options) = (model.preset.to_yaml(&Default::default()), network.options());
+        let preset = match &model.source {
+            Source::Preset(preset) => preset.to_yaml(&Default::default()),
+            // An import's layers, and their names, depend on its input and its classes.
+            Source::Onnx(..) => model.to_yaml(&network.choices).unwrap_or_default(),
+        };
+        let options = network.options();
         let has_added_head = network.has_added_head;
         Self {
             version: VERSION,
@@ -51,8 +57,13 @@ impl WeightsRecord {
         }
     }
 
-    /// `None` for a file that another program wrote.
-    pub(super) fn of(file: &WeightsFile) -> Result<Option<Self>> {
+    /// The part that an ONNX file needs, since its graph already is the network as it was chosen.
+    pub(super) fn about_data(&self) -> Self {
+        Self { preset: String::new(), options: Options::default(), has_added_head: false, ..self.clone() }
+    }
+
+    /// `text` is `None` for a file that another program wrote.
+    pub(super) fn read(text: Option<&str>, path: &Path) -> Result<Option<Self>> {
         let read = |text: &str| {
             let record: serde_json::Value = serde_json::from_str(text)?;
             ensure!(
@@ -61,9 +72,6 @@ impl WeightsRecord {
             );
             Ok(serde_json::from_value(record)?)
         };
-        file.record()
-            .map(read)
-            .transpose()
-            .with_context(|| format!("cannot read the record in {}", file.path.display()))
+        text.map(read).transpose().with_context(|| format!("cannot read the record in {}", path.display()))
     }
 }

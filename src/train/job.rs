@@ -102,7 +102,7 @@ impl Job {
             .network
             .has_added_head
             .then(|| format!("{} is only a block, so a pooled linear head is added", self.model.name));
-        mini.into_iter().chain(head).chain(self.data.notes.iter().cloned()).collect()
+        mini.into_iter().chain(head).chain(self.network.notes.iter().chain(&self.data.notes).cloned()).collect()
     }
 
     pub fn preprocessing(&self) -> Option<Preprocessing> {

@@ -4,6 +4,7 @@ mod folder;
 mod follow;
 mod job;
 mod journal;
+pub mod predict;
 mod session;
 mod sweep;
 mod worker;

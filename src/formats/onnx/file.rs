@@ -1,0 +1,126 @@
+//! An ONNX file, checked and put in order, with the files of weights beside it mapped but not read.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+use std::path::{Component, Path};
+
+use anyhow::{Context, Result, bail, ensure};
+use prost::bytes::Bytes;
+
+use super::constant::Constant;
+use super::proto::{self, Graph, Node, Tensor, lookup};
+use crate::formats::map_file;
+use crate::graph::MAX_LAYERS;
+use crate::text;
+
+/// Protobuf's own limit. Larger models keep their weights in other files.
+pub const MAX_BYTES: u64 = (1 << 31) - 1;
+/// Before this, operators broadcast by other rules.
+const OLDEST_OPSET: i64 = 7;
+
+pub struct File {
+    pub graph: Graph,
+    pub opset: i64,
+    pub producer: String,
+    pub metadata: Vec<proto::Entry>,
+    /// Each file of external data by its location, or why it cannot be read.
+    external: HashMap<String, Result<Bytes, String>>,
+}
+
+impl File {
+    pub fn open(path: &Path) -> Result<Self> {
+        let bytes = Bytes::from_owner(map_file(path)?);
+        let mut file = Self::decode(bytes).with_context(|| format!("cannot open {}", path.display()))?;
+        let in_nodes = file.graph.node.iter().flat_map(|node| &node.attribute).filter_map(|it| it.tensor.as_deref());
+        for location in file.graph.initializer.iter().chain(in_nodes).filter_map(location) {
+            file.external.entry(location.to_owned()).or_insert_with(|| map_beside(path, location));
+        }
+        Ok(file)
+    }
+
+    pub fn decode(bytes: Bytes) -> Result<Self> {
+        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over ONNX's limit of 2 GB; export it with external data");
+        ensure!(!bytes.starts_with(b"version https://git-lfs"), "it is a Git LFS pointer; run `git lfs pull`");
+        let model = proto::Model::read(bytes)?;
+        let opset = model.opset_import.iter().find(|opset| proto::is_standard(&opset.domain));
+        let (Some(mut graph), Some(opset)) = (model.graph, opset.map(|opset| opset.version)) else {
+            bail!("it is truncated or not an ONNX model: it lacks a graph or an opset");
+        };
+        ensure!(opset >= OLDEST_OPSET, "its opset, {opset}, is too old; raise it with onnx.version_converter");
+        ensure!(graph.node.len() <= MAX_LAYERS, "it has more than 100,000 nodes, which is the limit");
+        graph.node = in_order(graph.node)?;
+        let producer = shown(format!("{} {}", model.producer_name, model.producer_version).trim());
+        Ok(Self { graph, opset, producer, metadata: model.metadata, external: HashMap::new() })
+    }
+
+    pub fn constant(&self, tensor: &Tensor) -> Result<Constant> {
+        let external = location(tensor).map(|location| {
+            let number = |key| lookup(&tensor.external_data, key).map(|text| text.parse().unwrap_or(usize::MAX));
+            let bytes = self.external.get(location).ok_or("a subgraph keeps them in another file")?.clone()?;
+            let start = number("offset").unwrap_or(0);
+            Ok((bytes.slice(start.min(bytes.len())..), format!("{} is cut short", shown(location))))
+        });
+        Constant::stored(tensor, external).with_context(|| format!("the tensor `{}`", shown(&tensor.name)))
+    }
+}
+
+/// A name from a file, safe and short enough for a message.
+pub fn shown(name: &str) -> String {
+    text::plain(&name.chars().take(100).collect::<String>()).into_owned()
+}
+
+fn location(tensor: &Tensor) -> Option<&str> {
+    lookup(&tensor.external_data, "location")
+}
+
+/// A model must not be able to read any file of its user's, and pass it on in an export.
+fn map_beside(model: &Path, location: &str) -> Result<Bytes, String> {
+    let name = shown(location);
+    let outside = || format!("{name} is outside the model's folder, so it is not read");
+    if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+        return Err(outside());
+    }
+    let path = model.with_file_name(location).canonicalize().map_err(|_| format!("{name} is not beside the model"))?;
+    // Download caches link a model and its data into one other folder.
+    let linked = model.canonicalize().ok().and_then(|real| Some(real.parent()?.to_owned()));
+    let mut folders = model.with_file_name(".").canonicalize().into_iter().chain(linked);
+    if !folders.any(|folder| path.starts_with(folder)) {
+        return Err(outside());
+    }
+    map_file(&path).map(Bytes::from_owner).map_err(|error| format!("{name} cannot be read: {}", error.root_cause()))
+}
+
+/// The nodes with each after those that it reads, and otherwise as the file has them.
+fn in_order(nodes: Vec<Node>) -> Result<Vec<Node>> {
+    let mut writers = HashMap::new();
+    for (index, node) in nodes.iter().enumerate() {
+        for name in node.output.iter().filter(|name| !name.is_empty()) {
+            ensure!(writers.insert(name.as_str(), index).is_none(), "two nodes write `{}`", shown(name));
+        }
+    }
+    let (mut readers, mut waits) = (vec![Vec::new(); nodes.len()], vec![0; nodes.len()]);
+    for (index, node) in nodes.iter().enumerate() {
+        for &writer in node.reads().into_iter().filter_map(|name| writers.get(name)) {
+            readers[writer].push(index);
+            waits[index] += 1;
+        }
+    }
+    let mut ready: BinaryHeap<_> = (0..nodes.len()).filter(|&index| waits[index] == 0).map(Reverse).collect();
+    let (mut slots, mut ordered): (Vec<_>, _) = (nodes.into_iter().map(Some).collect(), Vec::new());
+    while let Some(Reverse(index)) = ready.pop() {
+        ordered.extend(slots[index].take());
+        for &reader in &readers[index] {
+            waits[reader] -= 1;
+            ready.extend((waits[reader] == 0).then_some(Reverse(reader)));
+        }
+    }
+    match slots.into_iter().flatten().next() {
+        Some(node) => bail!("its graph has a cycle: {} can never run", described(&node)),
+        None => Ok(ordered),
+    }
+}
+
+pub fn described(node: &Node) -> String {
+    let name = Some(&node.name).filter(|name| !name.is_empty()).or(node.output.first());
+    format!("the {} node `{}`", shown(&node.op_type), shown(name.map_or("", String::as_str)))
+}

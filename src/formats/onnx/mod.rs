@@ -1,0 +1,200 @@
+//! ONNX, in and out. `docs/onnx.md` describes both.
+//!
+//! An import opens the [`file`], [`lower`]s its nodes to layers, [`fuse`]s them, and builds the [`tree`].
+
+mod call;
+mod constant;
+mod export;
+mod file;
+mod fold;
+mod fuse;
+mod geometry;
+mod inputs;
+mod joins;
+mod layer;
+mod lower;
+mod names;
+mod notes;
+pub mod proto;
+mod recognise;
+mod refit;
+mod rules;
+mod tree;
+mod view;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result, bail, ensure};
+pub use export::{check, export};
+use itertools::Itertools;
+pub use refit::FRESH;
+
+use self::constant::Constant;
+use self::file::File;
+use self::inputs::Inputs;
+use crate::graph::{Graph, Op, Shape, Tensor, Weights};
+use crate::text;
+
+/// The metadata key under which our own exports keep their preprocessing and class names.
+const RECORD_KEY: &str = "cnn-tui";
+/// Tried on a file with a dynamic size, only to learn what it is made of.
+const USUAL_INPUT: [usize; 3] = [3, 224, 224];
+
+/// An open file. Its weights stay on the disk until they are asked for.
+pub struct Import {
+    pub path: PathBuf,
+    file: File,
+    inputs: Inputs,
+    classes: HashMap<String, String>,
+    /// At the file's own size or, if it has none, at the first that worked.
+    reference: OnceLock<Arc<Reading>>,
+}
+
+/// The file at one input size.
+struct Reading {
+    graph: Graph,
+    tensors: Vec<(String, Constant)>,
+    notes: Vec<String>,
+}
+
+pub struct Imported {
+    pub graph: Graph,
+    pub notes: Vec<String>,
+}
+
+impl fmt::Debug for Import {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Import").field(&self.path).finish()
+    }
+}
+
+pub fn is_onnx(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+}
+
+impl Import {
+    pub fn open(path: &Path) -> Result<Self> {
+        let (file, failure) = (File::open(path)?, || format!("cannot open {}", path.display()));
+        let (inputs, classes) = (Inputs::of(&file).with_context(failure)?, names::classes(&file.graph));
+        let import = Self { path: path.to_owned(), file, inputs, classes, reference: OnceLock::new() };
+        match import.read(import.fill(USUAL_INPUT)) {
+            Ok(reading) => drop(import.reference.set(reading)),
+            Err(error) if import.fixed_input().is_some() => return Err(error.context(failure())),
+            Err(_) => {}
+        }
+        Ok(import)
+    }
+
+    pub fn producer(&self) -> &str {
+        &self.file.producer
+    }
+
+    pub fn opset(&self) -> i64 {
+        self.file.opset
+    }
+
+    /// What [`export`] was given, if this file is one of ours.
+    pub fn record(&self) -> Option<&str> {
+        proto::lookup(&self.file.metadata, RECORD_KEY)
+    }
+
+    pub fn notes(&self) -> &[String] {
+        self.reference.get().map_or(&[], |reading| &reading.notes)
+    }
+
+    fn fixed_input(&self) -> Option<[usize; 3]> {
+        let [channels, height, width] = self.inputs.image.declared();
+        Some([channels?, height?, width?])
+    }
+
+    /// The file's own sizes, with those of `input` where it has none.
+    fn fill(&self, input: [usize; 3]) -> [usize; 3] {
+        let declared = self.inputs.image.declared();
+        std::array::from_fn(|axis| declared[axis].unwrap_or(input[axis]))
+    }
+
+    /// The file's own input size, or a request for one.
+    pub fn input(&self) -> Result<[usize; 3]> {
+        self.fixed_input().with_context(|| {
+            let example = self.fill(USUAL_INPUT).iter().join("x");
+            format!("{} has a dynamic input size; choose one, such as --input {example}", self.path.display())
+        })
+    }
+
+    fn read(&self, input: [usize; 3]) -> Result<Arc<Reading>> {
+        let mut layers = lower::lower(&self.file, &self.inputs, input)?;
+        let changes = fuse::fuse(&mut layers)?;
+        let missing = layers.list.iter().flat_map(|layer| &layer.tensors).find_map(Constant::absence);
+        let notes = notes::notes(&self.file, &layers, &changes, missing);
+        let (graph, tensors) = tree::build(layers, &self.classes)?;
+        Ok(Arc::new(Reading { graph, tensors, notes }))
+    }
+
+    /// The file at the height and width of `input` if its nodes allow, and otherwise at its own.
+    fn nearest(&self, input: [usize; 3]) -> Result<Arc<Reading>> {
+        let wanted = [self.fill(input)[0], input[1], input[2]];
+        let opaque = |it: &Reading| it.graph.nodes.iter().filter(|node| matches!(node.op, Op::Opaque(_))).count();
+        match (self.reference.get(), self.fixed_input()) {
+            (Some(own), _) if own.graph.input().dims() == wanted => Ok(own.clone()),
+            (Some(own), Some(fixed)) if fixed == wanted => Ok(own.clone()),
+            // A traced file holds its sizes in constants, which at another size fail or scramble the shapes.
+            (Some(own), Some(_)) => match self.read(wanted) {
+                Ok(reading) if opaque(&reading) <= opaque(own) => Ok(reading),
+                Err(error) if opaque(own) > 0 => Err(error),
+                _ => Ok(own.clone()),
+            },
+            _ => self.read(wanted).inspect(|reading| drop(self.reference.set(reading.clone()))),
+        }
+    }
+
+    /// The network for `input`, with `classes` scores if it ends in scores.
+    pub fn graph(&self, input: [usize; 3], classes: Option<usize>) -> Result<Imported> {
+        let attempt = || {
+            let reading = self.nearest(input)?;
+            let (own, mut notes) = (&reading.graph, reading.notes.clone());
+            let classes = classes.filter(|&classes| matches!(*own.output().dims(), [scores] if scores != classes));
+            // A volume has a fourth size, which `--input` does not give.
+            let shape = if own.input().dims().len() == 3 { Shape::new(input) } else { own.input().clone() };
+            let (graph, fresh) = refit::refit(own, shape, classes)?;
+            let listed = notes::some_of(fresh.iter().map(String::as_str));
+            notes.extend(
+                listed.map(|listed| format!("resized for this input and these classes, with random weights: {listed}")),
+            );
+            anyhow::Ok(Imported { graph, notes })
+        };
+        attempt().with_context(|| format!("cannot build {} for an input of {}", self.path.display(), Shape::new(input)))
+    }
+
+    /// Why the weights cannot be read.
+    pub fn absence(&self) -> Option<&str> {
+        let Some(reading) = self.reference.get() else { return Some("its input size is not known") };
+        reading.tensors.iter().find_map(|(_, tensor)| tensor.absence())
+    }
+
+    /// The shape of each stored tensor, by its name in [`graph`](Self::graph).
+    pub fn shapes(&self) -> impl Iterator<Item = (&str, &[usize])> {
+        let tensors = self.reference.get().into_iter().flat_map(|reading| &reading.tensors);
+        tensors.map(|(name, tensor)| (name.as_str(), &tensor.dims[..]))
+    }
+
+    pub fn weights(&self) -> Result<Weights> {
+        let read = || {
+            if let Some(reason) = self.absence() {
+                bail!("{reason}");
+            }
+            let tensors = || self.reference.get().into_iter().flat_map(|reading| &reading.tensors);
+            // A tensor that is computed passes through double precision, beside its operands.
+            let sizes = || tensors().map(|(_, tensor)| tensor.len() as u64);
+            let need =
+                sizes().fold(sizes().max().unwrap_or(0).saturating_mul(4), u64::saturating_add).saturating_mul(4);
+            ensure!(need <= crate::memory::available_memory(), "they need {} of memory", text::bytes(need));
+            tensors()
+                .map(|(name, it)| Ok((name.clone(), Tensor { shape: it.dims.clone(), values: it.floats()? })))
+                .collect()
+        };
+        read().with_context(|| format!("cannot read the weights of {}", self.path.display()))
+    }
+}

@@ -1,0 +1,89 @@
+//! An ONNX file in a preset's place, or as a preset's weights.
+
+use std::collections::HashMap;
+
+use anyhow::{Error, Result, bail, ensure};
+use itertools::Itertools;
+
+use super::Network;
+use crate::formats::onnx::{FRESH, Import, Imported};
+use crate::formats::preset::source;
+use crate::graph::{Shape, Toggle, Toggles};
+use crate::preset::{self, About, Choices};
+use crate::run::Settings;
+use crate::text;
+
+/// For the head that training adds to a network that ends in a map.
+const DEFAULT_CLASSES: usize = 10;
+
+pub(super) fn about(import: &Import) -> About {
+    let producer = Some(import.producer()).filter(|name| !name.is_empty()).map(|name| format!(", written by {name}"));
+    About {
+        idea: "Imported from an ONNX file.".to_owned(),
+        year: None,
+        source: format!("ONNX opset {}{}", import.opset(), producer.unwrap_or_default()),
+        differs: as_prose(import.notes()),
+    }
+}
+
+fn as_prose(notes: &[String]) -> String {
+    notes.iter().map(|note| format!("{}{}.", note[..1].to_uppercase(), &note[1..])).join(" ")
+}
+
+/// The graph before any toggle, the toggles asked for, and the number of classes.
+fn chosen(import: &Import, choices: &Choices) -> Result<(Imported, Toggles, usize)> {
+    let (mut toggles, mut classes) = ([None; 4], None);
+    for (key, value) in &choices.set {
+        if key == "classes" {
+            let count = value.trim().parse().ok().filter(|count| (1..=1_000_000).contains(count));
+            ensure!(count.is_some(), "classes must be a whole number from 1 to 1,000,000, not `{value}`");
+            classes = count;
+        } else if !preset::set_toggle(&mut toggles, key, value).map_err(Error::msg)? {
+            bail!(text::unknown("knob", key, &[&["classes"][..], &Toggle::ALL.map(Toggle::key)].concat()));
+        }
+    }
+    let imported = import.graph(choices.input.map_or_else(|| import.input(), Ok)?, classes)?;
+    let own = if let &[scores] = imported.graph.output().dims() { scores } else { DEFAULT_CLASSES };
+    Ok((imported, toggles, classes.unwrap_or(own)))
+}
+
+/// The network, and what the user should know about it.
+pub(super) fn build(import: &Import, choices: &Choices) -> Result<(preset::Network, Vec<String>)> {
+    let (Imported { graph, notes }, toggles, classes) = chosen(import, choices)?;
+    let (graph, toggles) = graph.toggled(toggles).map_err(Error::msg)?;
+    Ok((preset::Network { graph, knobs: vec![], toggles, classes, recipe: Settings::default() }, notes))
+}
+
+pub(super) fn to_yaml(import: &Import, about: &About, choices: &Choices) -> Result<String> {
+    let (Imported { graph, .. }, _, classes) = chosen(import, choices)?;
+    let set = choices.set.iter().filter(|(key, _)| *key != "classes").map(|(key, value)| (&key[..], &value[..]));
+    let prose = [("about", &about.idea[..]), ("source", &about.source), ("differs", &about.differs)];
+    source(&graph, &prose, classes, &set.collect_vec())
+}
+
+/// Fails unless the file has the weights of `network`, but for the layers that are known to be new.
+pub(super) fn check_weights(import: &Import, network: &Network) -> Result<()> {
+    let path = import.path.display();
+    if import.absence().is_some() {
+        // A file with a dynamic size may only now be readable.
+        import.graph(network.graph.input().chw(), None)?;
+        import.absence().map_or(Ok(()), |reason| bail!("the weights of {path} are missing: {reason}"))?;
+    }
+    let (graph, mut stored) = (&network.graph, import.shapes().collect::<HashMap<_, _>>());
+    let is_toggled = network.toggles.iter().any(|toggle| toggle.is_changed);
+    let misfit = |name: &str, fault: String| bail!("the weights in {path} do not fit this network: {name}: {fault}");
+    for spec in graph.tensors() {
+        let (layer, wanted) = (&graph.nodes[spec.node].path, Shape::new(spec.shape.clone()));
+        match stored.remove(spec.name.as_str()) {
+            Some(shape) if shape == spec.shape => {}
+            Some(shape) => {
+                return misfit(&spec.name, format!("the file has {}, the network needs {wanted}", Shape::new(shape)));
+            }
+            None if is_toggled || layer.ends_with(FRESH) || network.is_in_added_head(layer) => {}
+            None => return misfit(&spec.name, format!("not in the file, the network needs {wanted}")),
+        }
+    }
+    let biases = graph.layers().filter(|_| !is_toggled).map(|(_, node)| format!("{}.bias", node.path));
+    let unused = biases.into_iter().find(|name| stored.contains_key(name.as_str()));
+    unused.map_or(Ok(()), |name| misfit(&name, "in the file, but not in the network".to_owned()))
+}
