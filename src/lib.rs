@@ -4,6 +4,7 @@ pub mod app;
 pub mod cli;
 pub mod data;
 pub mod engine;
+pub mod expr;
 pub mod formats;
 pub mod graph;
 pub mod memory;

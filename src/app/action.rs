@@ -76,6 +76,25 @@ pub enum Action {
     /// Choose how much the chart is smoothed
     Smooth { smoothing: Option<Smoothing> },
 
+    /// Look at your own photo, or in the lab, convolve it; with no file, go back to the built-in ones
+    Image { file: Option<PathBuf> },
+    /// Name the classes from a file
+    Labels { file: PathBuf },
+    /// Set the lab's kernel, by name or as its values
+    Kernel {
+        #[arg(required = true, value_name = "NAME|VALUES")]
+        values: Vec<String>,
+    },
+    /// Set the lab's stride, padding, dilation, groups or position
+    Lab {
+        #[arg(value_name = "KEY=VALUE", value_parser = assignment)]
+        pairs: Vec<(String, String)>,
+    },
+    /// Start a lesson, by name or from a file; with none, choose from the list
+    Lesson { name: Option<String> },
+    /// Leave the lesson
+    Leave,
+
     /// Go to a view
     View { view: View },
     /// Move to a pane; with none, to the next
@@ -85,7 +104,10 @@ pub enum Action {
     /// Show the details of the selected layer
     Details,
     /// Hide the batch norm and activation rows, or show them again
-    Minor,
+    Minor {
+        #[arg(value_name = "on|off", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+        hidden: Option<bool>,
+    },
     /// Choose the table's columns
     Columns {
         #[arg(value_delimiter = ',')]
@@ -113,6 +135,10 @@ pub enum Action {
     #[command(hide = true)]
     Match { backward: Option<String> },
     #[command(hide = true)]
+    Step { direction: Direction },
+    #[command(hide = true)]
+    NextImage { backward: Option<String> },
+    #[command(hide = true)]
     Unfocus,
     #[command(hide = true)]
     Back,
@@ -120,6 +146,13 @@ pub enum Action {
     Suspend,
     #[command(hide = true, alias = "q!")]
     Abort,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Direction {
+    Next,
+    Previous,
+    Again,
 }
 
 /// The focused pane gives each its meaning.
@@ -160,6 +193,9 @@ pub enum View {
     Network,
     Runs,
     Diagnose,
+    Inside,
+    Data,
+    Lab,
     Compare,
     Catalogue,
 }
@@ -176,6 +212,14 @@ pub enum Pane {
     Gradient,
     Spread,
     Dead,
+    Image,
+    Maps,
+    Filters,
+    Samples,
+    Mistakes,
+    Confusion,
+    Convolution,
+    Wiring,
     Stages,
     Presets,
     Overview,
@@ -188,6 +232,9 @@ impl View {
             Self::Network => &[Pane::Tree, Pane::Table, Pane::Chart, Pane::Detail],
             Self::Runs => &[Pane::Runs, Pane::Chart, Pane::Scatter],
             Self::Diagnose => &[Pane::Gradient, Pane::Spread, Pane::Dead, Pane::Tree],
+            Self::Inside => &[Pane::Tree, Pane::Image, Pane::Maps, Pane::Filters],
+            Self::Data => &[Pane::Samples, Pane::Mistakes, Pane::Confusion],
+            Self::Lab => &[Pane::Convolution, Pane::Wiring],
             Self::Compare => &[Pane::Stages],
             Self::Catalogue => &[Pane::Presets, Pane::Overview],
         }
@@ -211,7 +258,7 @@ impl Action {
         let (name, rest) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
         let mut words = match name {
             // These take prose, in which a quote is just a character.
-            "find" | "filter" | "rename" => {
+            "find" | "filter" | "rename" | "kernel" => {
                 ["--"].into_iter().chain(rest.split_whitespace()).map(String::from).collect()
             }
             _ => shlex::split(&rest.replace('#', "\\#")).ok_or("a quote is not closed")?,

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use crossterm::event::KeyEvent;
 
+use super::{Inquiry, Lesson};
 use crate::graph::Graph;
 use crate::model::{DataShape, ExportFormat, Model, Network, Order};
 use crate::report::plot::Plot;
-use crate::run::{Header, Memory, Record, Run, Settings};
+use crate::run::{Header, Inspection, Memory, Planes, Record, Run, Settings};
 
 pub type RunId = u64;
 
@@ -40,6 +41,13 @@ pub enum Effect {
         order: Order,
         share: usize,
     },
+    /// A refresh asks the same as the last time, at a later step.
+    Inspect {
+        inquiry: Box<Inquiry>,
+        is_refresh: bool,
+    },
+    ReadPicture(PathBuf),
+    ReadLesson(String),
     Pause(RunId),
     Remove(RunId),
     Write(PathBuf, Contents),
@@ -81,6 +89,9 @@ pub enum Event {
     /// A run in a folder, which replaces what was known of it.
     Found(Box<Found>),
     Kept(Vec<RunId>),
+    Inspected(Box<Inquiry>, Result<Option<Arc<Inspection>>, String>),
+    Picture(Result<Planes, String>),
+    Lesson(Arc<Lesson>),
     Said(Result<String, String>),
 }
 

@@ -7,6 +7,15 @@ use crate::report::numbers::Numbers;
 impl State {
     /// Keys are between backticks.
     pub fn hint(&self) -> String {
+        if let Some(course) = &self.course {
+            let next = match (course.is_revealed, course.has_attempt(), course.is_last()) {
+                (false, true, _) => "shows you",
+                (false, false, _) => "gives the answer",
+                (true, _, true) => "ends the lesson",
+                (true, _, false) => "goes on",
+            };
+            return format!("`]` {next}, `[` goes back, `\\` sets the step up again, `T` lists the lessons");
+        }
         match (self.view, self.focus) {
             (View::Network, Pane::Chart) | (View::Runs, Pane::Chart) => {
                 "`←` `→` read values, `+` `-` zoom, `y` and `t` change the axes, `L` is log, `S` smooths"
@@ -15,6 +24,13 @@ impl State {
             (View::Runs, _) => "`enter` takes a run's settings; `:vary lr=0.01,0.1 seeds=3` runs a sweep",
             (View::Diagnose, Pane::Tree) => "beside each layer: its gradient norm, activation spread and dead channels",
             (View::Diagnose, _) => "`←` `→` move through the steps, `↑` `↓` choose the run",
+            (View::Inside, Pane::Tree) => "choose a layer with `↑` `↓`, and an image with `,` and `.`",
+            (View::Inside, Pane::Image) => "the arrows move the receptive field: the part that one map position sees",
+            (View::Inside, _) => "each picture has its own scale; `↑` `↓` scroll",
+            (View::Data, Pane::Confusion) => "a perfect network has numbers on the diagonal alone",
+            (View::Data, _) => "`←` `→` choose an image, and `enter` follows it through the network",
+            (View::Lab, Pane::Wiring) => "`←` `→` choose a kind of convolution; `o` changes the number of groups",
+            (View::Lab, _) => "the arrows step the kernel, `enter` finishes, and `o` changes the kernel",
             (View::Compare, _) => "change B with `o` or the toggles, or choose another A with `=`",
             (View::Catalogue, _) => "`enter` opens the network, and `=` compares the open one with another",
         }
@@ -51,15 +67,15 @@ impl State {
         let is_resnet = residual.unavailable.is_none() && norm.on != norm.is_changed;
         match (residual.on, norm.on, zero.on) {
             _ if trained.network.has_added_head => "this is only a block, so it trains with a pooled linear head added",
-            _ if !is_resnet => "`o` changes the network and trains it again; `b` toggles batch norm; `p` opens another",
+            _ if !is_resnet => "`o` changes the network, `b` toggles batch norm, and `4` looks inside",
             (true, true, false) if !has_tried(&[Toggle::Residual]) => {
-                "press `r` to take the shortcuts out, and watch the same layers learn without them"
+                "press `r` to take the shortcuts out, and train the same layers without them"
             }
-            (false, true, _) => "no shortcuts: the same depth, from the same weights. Press `r` to put them back",
+            (false, true, _) => "the same depth and weights, but no shortcuts. Press `r` to put them back",
             (true, true, false) if !has_tried(&[Toggle::BatchNorm]) => "now press `b` to take batch norm out",
-            (true, false, false) => "without batch norm each block adds to the signal. Press `z` to start them at zero",
+            (true, false, false) => "each block now swells the signal. Press `z` to start the blocks at zero",
             (true, false, true) => "each block starts as the identity. `3` shows why; `0` goes back to the baseline",
-            _ => "`3` shows why a run learns or fails, `a` tries every toggle, `p` opens other networks",
+            _ => "`3` shows why a run learns or fails, `4` looks inside, and `T` has lessons",
         }
         .to_owned()
     }

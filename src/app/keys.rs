@@ -2,7 +2,7 @@
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::View::{self, Catalogue, Compare, Diagnose, Network, Runs};
+use super::View::{self, Catalogue, Compare, Data, Diagnose, Inside, Lab, Network, Runs};
 
 pub struct Binding {
     /// Each key's name, and the command that it gives.
@@ -26,11 +26,12 @@ impl Binding {
     }
 }
 
-pub const GROUPS: [(&str, &[Binding]); 6] = [
+pub const GROUPS: [(&str, &[Binding]); 7] = [
     (
         "Train",
         &[
-            bind(&[("space", "train")], "train, pause or resume").footer("train", &[Network, Runs, Diagnose]),
+            bind(&[("space", "train")], "train, pause or resume")
+                .footer("train", &[Network, Runs, Diagnose, Inside, Data]),
             bind(&[("r", "toggle residual")], "shortcuts on or off"),
             bind(&[("b", "toggle bn")], "batch norm on or off"),
             bind(&[("z", "toggle zero_init")], "start each residual branch at zero"),
@@ -45,7 +46,7 @@ pub const GROUPS: [(&str, &[Binding]); 6] = [
         &[
             bind(&[("p", "open")], "open a preset or a file").footer("presets", &[Network, Compare]),
             bind(&[("o", "options")], "knobs, input size and training settings")
-                .footer("options", &[Network, Runs, Compare]),
+                .footer("options", &[Network, Runs, Lab, Compare]),
             bind(&[("e", "edit")], "edit the preset in $EDITOR"),
             bind(&[("w", "prompt save")], "save as a preset, PyTorch, ONNX or weights"),
             bind(&[("=", "compare")], "compare with another network").footer("compare with", &[Compare]),
@@ -81,6 +82,17 @@ pub const GROUPS: [(&str, &[Binding]); 6] = [
         ],
     ),
     (
+        "Pictures and lessons",
+        &[
+            bind(&[(".", "next-image"), (",", "next-image backward")], "next and previous image")
+                .footer("next image", &[Inside]),
+            bind(&[("I", "prompt image")], "use your own picture").footer("your picture", &[Inside, Lab]),
+            bind(&[("T", "lesson")], "lessons").footer("lessons", &[Network, Lab]),
+            bind(&[("]", "step next"), ("[", "step previous")], "next and previous step of the lesson"),
+            bind(&[("\\", "step again")], "set the lesson's step up again"),
+        ],
+    ),
+    (
         "Move",
         &[
             bind(
@@ -88,14 +100,17 @@ pub const GROUPS: [(&str, &[Binding]); 6] = [
                     ("1", "view network"),
                     ("2", "view runs"),
                     ("3", "view diagnose"),
-                    ("4", "view compare"),
-                    ("5", "view catalogue"),
+                    ("4", "view inside"),
+                    ("5", "view data"),
+                    ("6", "view lab"),
+                    ("7", "view compare"),
+                    ("8", "view catalogue"),
                 ],
                 "go to a view",
             ),
             bind(&[("tab", "focus"), ("shift-tab", "unfocus")], "next and previous pane")
-                .footer("pane", &[Network, Runs, Diagnose]),
-            bind(&[("f", "fill")], "let the pane fill the screen").footer("fill", &[Network]),
+                .footer("pane", &[Network, Runs, Diagnose, Inside, Data, Lab, Catalogue]),
+            bind(&[("f", "fill")], "let the pane fill the screen").footer("fill", &[Network, Inside, Data]),
             bind(
                 &[("↑", "go up"), ("↓", "go down"), ("k", "go up"), ("j", "go down")],
                 "select a layer, a run or a row",

@@ -5,7 +5,9 @@ mod chart;
 mod effect;
 mod files;
 mod hint;
+mod inside;
 pub mod keys;
+mod lesson;
 mod network;
 mod options;
 mod outline;
@@ -17,9 +19,11 @@ mod update;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use action::{Action, Command, Motion, Pane, View, commands, word};
+pub use action::{Action, Command, Direction, Motion, Pane, View, commands, word};
 pub use chart::{CatalogueState, ChartState};
 pub use effect::{Contents, Effect, Event, Found, Opening, RunEvent, RunId, TerminalEffect};
+pub use inside::{Inquiry, Inside};
+pub use lesson::{Course, Lesson};
 pub use network::{Rival, Shown, Trained};
 pub use options::OptionRow;
 pub use outline::Outline;
@@ -28,6 +32,7 @@ pub use runs::{Entry, Runs, Status};
 
 use crate::graph::Graph;
 use crate::model::{DataShape, Order};
+use crate::report::lab::Lab;
 use crate::report::layers::Cells;
 use crate::report::numbers::Numbers;
 use crate::run::Memory;
@@ -52,6 +57,13 @@ pub struct State {
     pub runs: Runs,
     pub chart: ChartState,
     pub catalogue: CatalogueState,
+    pub inside: Inside,
+    pub lab: Lab,
+    pub course: Option<Course>,
+    /// The command being carried out is a lesson's.
+    is_scripted: bool,
+    /// Models and pictures that have been asked for and not yet read.
+    files_awaited: usize,
 
     pub view: View,
     pub focus: Pane,
@@ -88,6 +100,11 @@ impl State {
             runs: Runs::default(),
             chart: ChartState::default(),
             catalogue: CatalogueState::default(),
+            inside: Inside::default(),
+            lab: Lab::default(),
+            course: None,
+            is_scripted: false,
+            files_awaited: 0,
             view: View::Network,
             focus: Pane::Tree,
             is_filled: false,

@@ -164,7 +164,7 @@ impl State {
     }
 
     /// Reads the model again: from its own file, or from the copy that has just been edited.
-    pub(super) fn reload(&mut self, edited: Option<PathBuf>) {
+    pub(super) fn reload(&mut self, edited: Option<PathBuf>) -> Result<()> {
         let model = &self.shown.order.model;
         self.effects.extend(
             edited.iter().filter(|path| !model.paths().contains(path)).map(|path| Effect::Watch(vec![path.clone()])),
@@ -172,7 +172,17 @@ impl State {
         self.source = edited.map(|path| path.to_string_lossy().into_owned()).or(self.source.take());
         let (location, weights) =
             (self.source.clone().unwrap_or_else(|| model.location.clone()), model.weights_path().map(PathBuf::from));
-        self.effects.push(Effect::Open { location, weights, why: Opening::Reload });
+        self.ask_to_open(location, weights, Opening::Reload)
+    }
+
+    /// A built-in preset needs no disk, so it opens at once.
+    pub(super) fn ask_to_open(&mut self, location: String, weights: Option<PathBuf>, why: Opening) -> Result<()> {
+        if weights.is_none() && crate::preset::built_in_file(&location).is_some() {
+            return self.opened(why, Ok(Model::open(&location, None)?.into()));
+        }
+        self.files_awaited += 1;
+        self.effects.push(Effect::Open { location, weights, why });
+        Ok(())
     }
 
     pub(super) fn opened(&mut self, why: Opening, model: Result<Arc<Model>, String>) -> Result<()> {
@@ -184,6 +194,8 @@ impl State {
                 order.training = self.shown.order.training.clone();
                 order.training.retain(|key, _| ["data", "device", "threads", "seed"].contains(&key.as_str()));
                 self.open(order)?;
+                // A lesson says when to train.
+                self.is_live &= !self.is_scripted;
                 self.follow_change();
                 if self.view == View::Catalogue {
                     self.go_to(View::Network);
@@ -238,7 +250,11 @@ impl State {
 
     /// The two sides of the comparison: the rival or else the baseline, and the network on show.
     pub fn compared(&self) -> [Rival; 2] {
-        let own = Rival { title: self.shown.title(), graph: self.shown.network.graph.clone() };
+        let changes = self.shown.order.options.set.iter().map(|(key, value)| format!(" {key}={value}"));
+        let own = Rival {
+            title: self.shown.title() + &text::plain(&changes.collect::<String>()),
+            graph: self.shown.network.graph.clone(),
+        };
         let baseline = || {
             let network = self
                 .baseline

@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use super::State;
+use super::{State, View};
+use crate::report::lab::KERNELS;
 use crate::run::Settings;
 
 pub struct OptionRow {
@@ -11,7 +12,7 @@ pub struct OptionRow {
     pub about: String,
     /// The values that ← and → give.
     pub steps: Option<[String; 2]>,
-    pub is_training: bool,
+    pub section: &'static str,
 }
 
 const SETTINGS: [(&str, &str); 16] = [
@@ -66,14 +67,47 @@ fn setting_steps(key: &str, value: &str) -> Option<[String; 2]> {
 }
 
 impl State {
+    /// In the lab, the options are the lab's.
     pub fn option_rows(&self) -> Vec<OptionRow> {
+        if self.view == View::Lab { self.lab_rows() } else { self.network_rows() }
+    }
+
+    fn lab_rows(&self) -> Vec<OptionRow> {
+        let lab = &self.lab;
+        let index = KERNELS.iter().position(|(name, ..)| *name == lab.name).unwrap_or(0);
+        let around = |value: usize| [value.saturating_sub(1), value + 1].map(|value| value.to_string());
+        let ([stride, _], [[padding, _], _], [dilation, _]) =
+            (lab.window.stride, lab.window.padding, lab.window.dilation);
+        let rows = [
+            (
+                "kernel",
+                lab.name.to_owned(),
+                "Enter types your own values",
+                [KERNELS.len() - 1, 1].map(|by| KERNELS[(index + by) % KERNELS.len()].0.to_owned()),
+            ),
+            ("stride", stride.to_string(), "How far the window moves at each step", around(stride)),
+            ("padding", padding.to_string(), "Rings of zeros around the picture", around(padding)),
+            ("dilation", dilation.to_string(), "How far apart the kernel's taps are", around(dilation)),
+            ("groups", lab.groups.to_string(), "For the drawing of the channels", ["2", "4"].map(String::from)),
+        ];
+        rows.map(|(key, value, about, steps)| OptionRow {
+            key: key.to_owned(),
+            value,
+            about: about.to_owned(),
+            steps: Some(steps),
+            section: "Lab",
+        })
+        .into()
+    }
+
+    pub(super) fn network_rows(&self) -> Vec<OptionRow> {
         let (network, model) = (&self.shown.network, &self.shown.order.model);
         let row = |key: &str, value: String, about: &str, steps| OptionRow {
             key: key.to_owned(),
             value,
             about: about.to_owned(),
             steps,
-            is_training: false,
+            section: "Network",
         };
         let knob = |knob: &crate::preset::Knob| {
             let about = [knob.about.clone(), knob.allowed()].into_iter().filter(|part| !part.is_empty()).join(": ");
@@ -113,7 +147,7 @@ impl State {
         let settings = self.shown.trained.as_ref().map(|trained| trained.settings.overrides()).unwrap_or_default();
         let setting = |(key, about): (&str, &str)| {
             let value = settings.get(key).filter(|_| !model.has_knob(key))?;
-            Some(OptionRow { is_training: true, ..row(key, value.clone(), about, setting_steps(key, value)) })
+            Some(OptionRow { section: "Training", ..row(key, value.clone(), about, setting_steps(key, value)) })
         };
         rows.into_iter().chain(SETTINGS.into_iter().filter_map(setting)).collect()
     }

@@ -6,9 +6,10 @@ use itertools::Itertools;
 use tui_input::backend::crossterm::EventHandler;
 use tui_input::{Input, InputRequest};
 
-use super::{Action, Motion, Opening, State, commands, keys};
+use super::{Action, Lesson, Motion, Opening, State, View, commands, keys};
 use crate::graph::Toggle;
 use crate::report::catalogue::{self, Entry};
+use crate::report::lab;
 use crate::report::layers::Column;
 use crate::{preset, text};
 
@@ -31,6 +32,9 @@ pub enum Popup {
         has_changed: bool,
     },
     Columns {
+        selected: usize,
+    },
+    Lessons {
         selected: usize,
     },
     ConfirmQuit,
@@ -99,11 +103,14 @@ impl State {
     pub fn completions(&self, line: &str) -> Vec<String> {
         let (before, typed) = line.rsplit_once(' ').unwrap_or(("", line));
         let keys = || {
-            self.option_rows().into_iter().map(|row| row.key).chain(Toggle::ALL.map(|toggle| toggle.key().to_owned()))
+            self.network_rows().into_iter().map(|row| row.key).chain(Toggle::ALL.map(|toggle| toggle.key().to_owned()))
         };
         let words = match (before.split(' ').next().unwrap_or_default(), typed.split_once('=')) {
             ("", _) => commands().into_iter().map(|command| command.name + " ").collect(),
             ("open" | "compare", _) => preset::names().into_iter().map(String::from).collect(),
+            ("lesson", _) => Lesson::built_in().iter().map(|lesson| lesson.name.clone()).collect(),
+            ("kernel", _) => lab::KERNELS.map(|(name, ..)| name.to_owned()).into(),
+            ("lab", _) => lab::Lab::KEYS.map(|key| format!("{key}=")).into(),
             ("set" | "vary", None) => keys().map(|key| key + "=").collect(),
             ("set" | "vary", Some((key, _))) => {
                 self.values_of(key).into_iter().map(|value| format!("{key}={value}")).collect()
@@ -168,6 +175,17 @@ impl State {
                     _ => {}
                 }
             }
+            Popup::Lessons { .. } if closes || matches!(action, Some(Action::Lesson { .. })) => {}
+            Popup::Lessons { selected } if motion == Some(Motion::Enter) => match Lesson::built_in().get(selected) {
+                Some(lesson) => self.begin_lesson(lesson.clone().into()),
+                None => self.course = None,
+            },
+            Popup::Lessons { selected } => {
+                // One more row leaves the lesson that is open.
+                self.popup = Some(Popup::Lessons {
+                    selected: moved(selected, Lesson::built_in().len() + usize::from(self.course.is_some())),
+                });
+            }
             Popup::ConfirmQuit => match action {
                 Some(Action::Quit) => return self.act(Action::Abort),
                 Some(action @ Action::Prompt { .. }) => return self.act(action),
@@ -186,11 +204,19 @@ impl State {
                 Some(Action::Go { motion: motion @ (Motion::Left | Motion::Right | Motion::Less | Motion::More) }),
                 Some(steps),
             ) => {
-                self.set(&[(row.key, steps[usize::from(matches!(motion, Motion::Right | Motion::More))].clone())])?;
+                let pairs = [(row.key, steps[usize::from(matches!(motion, Motion::Right | Motion::More))].clone())];
+                if self.view == View::Lab {
+                    return self.set_lab(&pairs);
+                }
+                self.set(&pairs)?;
                 self.popup = Some(Popup::Options { selected, has_changed: true });
             }
             (Some(Action::Go { motion: Motion::Enter | Motion::Left | Motion::Right }), _) => {
-                self.popup = Some(Popup::line(format!("set {}=", row.key)))
+                self.popup = Some(Popup::line(match (self.view, row.key.as_str()) {
+                    (View::Lab, "kernel") => "kernel ".to_owned(),
+                    (View::Lab, key) => format!("lab {key}="),
+                    (_, key) => format!("set {key}="),
+                }));
             }
             (Some(action @ (Action::Train | Action::Prompt { .. })), _) => {
                 self.popup = None;

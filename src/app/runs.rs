@@ -34,6 +34,8 @@ pub struct Entry {
 pub struct Runs {
     pub entries: Vec<Entry>,
     selected: Option<RunId>,
+    /// The model on show.
+    beside: Option<String>,
     /// Counts down from the top, leaving the low numbers to runs that are found in folders.
     issued: RunId,
 }
@@ -68,7 +70,15 @@ impl Runs {
     }
 
     pub(super) fn relabel(&mut self) {
-        run::relabel(self.entries.iter_mut().map(|entry| &mut entry.run));
+        run::relabel(self.entries.iter_mut().map(|entry| &mut entry.run), self.beside.as_deref());
+    }
+
+    /// Makes the labels name their model when it is not `shown`.
+    pub(super) fn name_models(&mut self, shown: Option<&str>) {
+        if self.beside.as_deref() != shown {
+            self.beside = shown.map(String::from);
+            self.relabel();
+        }
     }
 
     pub(super) fn get_mut(&mut self, id: RunId) -> Option<&mut Entry> {

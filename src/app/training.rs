@@ -45,6 +45,15 @@ impl State {
         self.runs.entries.iter().filter(|entry| test(&entry.status)).map(|entry| entry.id).collect()
     }
 
+    /// Makes sure that the network on show has a run, and that it is not paused.
+    pub(super) fn train_shown(&mut self) -> Result<()> {
+        self.start(self.shown.order.clone(), self.shown.trained.clone().map_err(Error::msg)?, 1);
+        self.is_live = true;
+        let paused = self.runs.selected().filter(|entry| entry.status == Status::Paused).map(|entry| entry.id);
+        self.resume(paused.as_slice());
+        Ok(())
+    }
+
     /// Trains the network on show if it has no run yet; otherwise pauses or resumes every run.
     pub(super) fn train_or_pause(&mut self) -> Result<()> {
         let (active, paused) = (self.ids_where(Status::is_active), self.ids_where(|status| *status == Status::Paused));
@@ -54,8 +63,7 @@ impl State {
         // Beside a list of unfinished runs, Space is about them.
         let is_busy = self.view != View::Network && !(active.is_empty() && paused.is_empty());
         if !self.shown.trained.as_ref().is_ok_and(has_run) && !is_busy {
-            self.is_live = true;
-            self.start(self.shown.order.clone(), self.shown.trained.clone().map_err(Error::msg)?, 1);
+            self.train_shown()?;
         } else if !active.is_empty() {
             for entry in self.runs.entries.iter_mut().filter(|entry| entry.status.is_active()) {
                 entry.status = Status::Paused;

@@ -13,24 +13,46 @@ const SECONDS_WORTH_ASKING: f64 = 60.0;
 
 impl State {
     pub fn update(&mut self, event: Event) {
-        if let Err(error) = self.take(event) {
+        let outcome = self.take(event);
+        self.settle(outcome);
+    }
+
+    /// [`act`](Self::act)s as a key would: a failure becomes the message.
+    pub fn perform(&mut self, action: Action) {
+        self.message = None;
+        let outcome = self.act(action);
+        self.settle(outcome);
+    }
+
+    /// What follows from any change.
+    pub(super) fn settle(&mut self, outcome: Result<()>) {
+        if let Err(error) = outcome {
             self.message = Some(Err(text::plain_lines(&format!("{error:#}"))));
         }
+        self.tend_lesson();
+        self.inquire();
+        self.runs.name_models(self.shown.trained.as_ref().ok().map(|trained| trained.traits.model.as_str()));
     }
 
     fn take(&mut self, event: Event) -> Result<()> {
         match event {
             Event::Key(key) => self.key(key)?,
             Event::Paste(text) => self.paste(&text),
-            Event::Opened(why, model) => self.opened(why, model)?,
-            Event::FilesChanged => self.reload(None),
-            Event::Edited(path) => self.reload(Some(path)),
+            Event::Opened(why, model) => {
+                self.files_awaited = self.files_awaited.saturating_sub(1);
+                self.opened(why, model)?;
+            }
+            Event::FilesChanged => self.reload(None)?,
+            Event::Edited(path) => self.reload(Some(path))?,
             Event::Data(order, shape, notes) => self.data_loaded(&order, shape, &notes)?,
             Event::Loading(fraction) => self.loading = fraction,
             Event::Estimated(graph, memory) => self.estimated(graph, memory),
             Event::Run(id, event) => self.runs.take(id, event).map_err(Error::msg)?,
             Event::Found(found) => self.runs.found(*found),
             Event::Kept(ids) => self.runs.mark_saved(&ids),
+            Event::Inspected(inquiry, found) => self.inspected(&inquiry, found),
+            Event::Picture(picture) => self.picture_read(picture)?,
+            Event::Lesson(lesson) => self.begin_lesson(lesson),
             Event::Said(said) => self.say(said.map_err(Error::msg)?),
         }
         Ok(())
@@ -53,12 +75,8 @@ impl State {
         match action {
             Action::Open { model: None } => self.popup = Some(Popup::picker(Opening::Show)),
             Action::Compare { model: None } => self.popup = Some(Popup::picker(Opening::Compare)),
-            Action::Open { model: Some(location) } => {
-                self.effects.push(Effect::Open { location, weights: None, why: Opening::Show })
-            }
-            Action::Compare { model: Some(location) } => {
-                self.effects.push(Effect::Open { location, weights: None, why: Opening::Compare })
-            }
+            Action::Open { model: Some(location) } => self.ask_to_open(location, None, Opening::Show)?,
+            Action::Compare { model: Some(location) } => self.ask_to_open(location, None, Opening::Compare)?,
             Action::Set { pairs } => self.set(&pairs).map(|()| self.follow_change())?,
             Action::Toggle { toggle } => self.toggle(&toggle)?,
             Action::Baseline => self.show(self.baseline.clone()).map(|()| self.follow_change())?,
@@ -97,13 +115,25 @@ impl State {
                 self.chart.curves.smoothing = smoothing.unwrap_or_else(|| next(&self.chart.curves.smoothing))
             }
 
+            Action::Image { file } => self.use_image(file),
+            Action::NextImage { backward } => self.next_image(backward.is_some()),
+            Action::Labels { file } => self.inside.labels = Some(file),
+            Action::Kernel { values } => self.set_lab(&[("kernel".to_owned(), values.join(" "))])?,
+            Action::Lab { pairs } => self.set_lab(&pairs)?,
+            Action::Lesson { name: None } => self.popup = Some(Popup::Lessons { selected: 0 }),
+            Action::Lesson { name: Some(name) } => self.effects.push(Effect::ReadLesson(name)),
+            Action::Step { direction } => self.step_lesson(direction)?,
+            Action::Leave => self.course = None,
+
             Action::View { view } => self.go_to(view),
             Action::Focus { pane: Some(pane) } => self.focus_on(pane),
             Action::Focus { pane: None } => self.shift_focus(1),
             Action::Unfocus => self.shift_focus(self.view.panes().len() - 1),
             Action::Fill => self.is_filled ^= true,
             Action::Details => self.toggle_details(),
-            Action::Minor => self.outline.change(&self.shown, |outline| outline.hides_minor ^= true),
+            Action::Minor { hidden } => {
+                self.outline.change(&self.shown, |outline| outline.hides_minor = hidden.unwrap_or(!outline.hides_minor))
+            }
             Action::Columns { columns } if columns.is_empty() => self.popup = Some(Popup::Columns { selected: 0 }),
             Action::Columns { columns } => {
                 self.outline.columns =
@@ -176,6 +206,7 @@ impl State {
                 return self.act(Action::Open { model: self.catalogue.selected_name() });
             }
             (Pane::Presets | Pane::Overview, _) => self.catalogue.go(motion),
+            _ if matches!(self.view, View::Inside | View::Data | View::Lab) => self.go_in_pictures(motion),
             (_, Motion::Enter) => return self.take_settings(),
             (Pane::Gradient | Pane::Spread | Pane::Dead, Motion::Left | Motion::Right) => {
                 self.chart.move_in_time(&self.runs, motion == Motion::Right)

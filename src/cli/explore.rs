@@ -23,7 +23,9 @@ pub struct ScreenOptions {
 impl ScreenOptions {
     pub fn show(&self, state: State, keeping: Keeping, begin: impl FnOnce(&mut Runtime)) -> Result<()> {
         let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        let look = Look { is_ascii: self.ascii || !output::is_utf8_locale(), has_colour };
+        let has_true_colour =
+            std::env::var("COLORTERM").is_ok_and(|value| ["truecolor", "24bit"].contains(&value.as_str()));
+        let look = Look { is_ascii: self.ascii || !output::is_utf8_locale(), has_colour, has_true_colour };
         terminal::explore(state, look, keeping, begin)?
             .map_or(Ok(()), |signal| Err(anyhow::Error::msg(Signalled { signal, advice: None })))
     }
@@ -33,6 +35,12 @@ impl ScreenOptions {
 #[command(mut_arg("model", model_argument))]
 pub struct Explore {
     model: Option<String>,
+    /// Look inside the network with this photo
+    #[arg(long, value_name = "FILE")]
+    image: Option<std::path::PathBuf>,
+    /// The classes' names, one on each line
+    #[arg(long, value_name = "FILE")]
+    labels: Option<std::path::PathBuf>,
     #[command(flatten)]
     screen: ScreenOptions,
     #[command(flatten)]
@@ -69,6 +77,11 @@ impl Explore {
             None => drop(order.model.build(&order.options, None, Use::Showing)?),
         }
         let mut state = State::new(order)?;
+        for file in self.image.iter().chain(&self.labels) {
+            ensure!(file.is_file(), "there is no file {}", file.display());
+        }
+        state.inside.labels = self.labels.clone();
+        self.image.iter().for_each(|file| state.perform(Action::Image { file: Some(file.clone()) }));
         if self.sweep.vary.is_empty() && self.sweep.seeds == 1 {
             state.follow_change();
         } else {

@@ -3,6 +3,7 @@
 mod diff;
 mod explore;
 mod export;
+mod lesson;
 mod list;
 mod options;
 mod output;
@@ -48,6 +49,8 @@ enum Command {
     Predict(predict::Predict),
     /// Write a network as PyTorch source, ONNX, a preset or a Graphviz drawing
     Export(export::Export),
+    /// Take a guided lesson, list them, or check one
+    Lesson(lesson::Learn),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the manual page, in roff
@@ -59,6 +62,7 @@ impl Arguments {
         match self.command {
             None => self.explore.run(),
             Some(Command::Runs(command)) => command.run(),
+            Some(Command::Lesson(command)) => command.run(),
             Some(Command::List(command)) => command.run(),
             Some(Command::Summary(command)) => command.run(),
             Some(Command::Diff(command)) => command.run(),

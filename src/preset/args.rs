@@ -3,7 +3,7 @@
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
-use super::expr::{Env, as_list, as_number, is_word};
+use crate::expr::{Env, as_list, as_number, is_word};
 use crate::text;
 use crate::yaml::{Error, Place, Result, Yaml};
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use super::args::Args;
 use super::catalogue::built_in_folder;
 use super::expand::{Expander, built_in_kinds};
-use super::expr::Env;
+use crate::expr::Env;
 use crate::graph::{Block, ScopeHead, ScopeKind};
 use crate::yaml::{self, Map, Result, Yaml};
 

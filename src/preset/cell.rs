@@ -4,7 +4,7 @@ use minijinja::Value;
 
 use super::args::Args;
 use super::expand::Expander;
-use super::expr::as_list;
+use crate::expr::as_list;
 use crate::graph::{NodeId, Op, ScopeHead, ScopeKind};
 use crate::yaml::Result;
 

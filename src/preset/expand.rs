@@ -6,9 +6,9 @@ use minijinja::Value;
 
 use super::args::{Arg, Args};
 use super::blocks::Library;
-use super::expr::{Env, as_list};
 use super::names::Names;
 use super::{joins, leaves};
+use crate::expr::{Env, as_list};
 use crate::graph::{Builder, Graph, INPUT, MAX_LAYERS, NodeId, Op, ScopeHead, ScopeKind, Shape};
 use crate::text;
 use crate::yaml::{self, Place, Result, Yaml};

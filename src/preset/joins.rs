@@ -2,7 +2,7 @@
 
 use super::args::{Arg, Args};
 use super::expand::Expander;
-use super::expr::Env;
+use crate::expr::Env;
 use crate::graph::{NodeId, Op, ScopeHead, ScopeKind};
 use crate::yaml::{Result, Yaml};
 

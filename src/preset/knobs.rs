@@ -4,7 +4,7 @@ use itertools::Itertools;
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
-use super::expr::{as_list, as_number, constant, is_word, literal, number};
+use crate::expr::{as_list, as_number, constant, is_word, literal, number};
 use crate::graph::Toggle;
 use crate::text;
 use crate::yaml::{self, Entry, Yaml};

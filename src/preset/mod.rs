@@ -6,7 +6,6 @@ mod catalogue;
 mod cell;
 mod document;
 mod expand;
-mod expr;
 mod joins;
 mod knobs;
 mod leaves;
@@ -18,7 +17,7 @@ use std::sync::Arc;
 pub use catalogue::{built_in_file, built_in_folder, names};
 pub use knobs::Knob;
 
-use self::expr::Env;
+use crate::expr::Env;
 use crate::graph::{Graph, Shape, Toggle, ToggleState, Toggles};
 use crate::run::{Overrides, Settings};
 use crate::text;

@@ -55,6 +55,7 @@ pub fn ratio(old: u64, new: u64) -> String {
     match (old, new) {
         _ if old == new => "=".to_owned(),
         (0, _) | (_, 0) => "–".to_owned(),
+        _ if old.abs_diff(new) < old / 100 => format!("×{:.3}", new as f64 / old as f64),
         _ => format!("×{}", figure(new as f64 / old as f64)),
     }
 }

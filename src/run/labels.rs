@@ -17,9 +17,10 @@ pub struct Traits {
     pub seed: u64,
 }
 
-/// A label for each run. Runs that differ only in their seed get the same one.
-pub fn labels(runs: &[&Traits]) -> Vec<String> {
-    let one_model = runs.iter().map(|run| &run.model).all_equal();
+/// A label for each run. Runs that differ only in their seed get the same one. The model is named when there are
+/// several, counting the one that the runs are shown `beside`.
+pub fn labels(runs: &[&Traits], beside: Option<&str>) -> Vec<String> {
+    let one_model = runs.iter().map(|run| run.model.as_str()).chain(beside).all_equal();
     let by_model = runs.iter().into_group_map_by(|run| &run.model);
     let label = |run: &&Traits| {
         let varies = |key: &&String| !by_model[&run.model].iter().map(|other| other.values.get(*key)).all_equal();
@@ -32,9 +33,9 @@ pub fn labels(runs: &[&Traits]) -> Vec<String> {
 }
 
 /// Gives each run its label among the others, unless it has a name.
-pub fn relabel<'a>(runs: impl IntoIterator<Item = &'a mut Run>) {
+pub fn relabel<'a>(runs: impl IntoIterator<Item = &'a mut Run>, beside: Option<&str>) {
     let runs = runs.into_iter().collect_vec();
-    let labels = labels(&runs.iter().map(|run| &run.traits).collect_vec());
+    let labels = labels(&runs.iter().map(|run| &run.traits).collect_vec(), beside);
     runs.into_iter()
         .zip(labels)
         .for_each(|(run, label)| run.label = crate::text::plain(run.name.as_ref().unwrap_or(&label)).into_owned());

@@ -1,5 +1,6 @@
 //! Plain data about training runs: their settings, what they measured, and what that means.
 
+mod inspection;
 mod labels;
 mod metrics;
 mod reading;
@@ -7,6 +8,7 @@ mod series;
 mod settings;
 mod sweep;
 
+pub use inspection::{Inspection, Planes, Sample, Survey, Window};
 pub use labels::{Traits, labels, relabel};
 pub use metrics::{Header, LayerStatistics, Memory, Metrics, Record, Snapshot, Validation};
 pub use reading::{Fault, Reading};

@@ -1,17 +1,21 @@
 //! Carries out the app's effects, with or without a screen. Anything slow goes to a thread, and answers by message.
 
 mod files;
+mod inspector;
+mod lessons;
 mod runs;
 mod watch;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
 pub use files::editable_copy;
+pub use lessons::{check_lesson, open_lesson};
 pub use runs::Keeping;
 pub use watch::read_runs;
 
+use self::inspector::{Holder, Question};
 use self::runs::{Ended, Runs};
 use self::watch::Watch;
 use crate::app::{Effect, Event, State, TerminalEffect};
@@ -58,6 +62,9 @@ pub struct Runtime {
     runs: Runs,
     watch: Option<Watch>,
     following: Option<Watch>,
+    /// The folders of the runs that are followed, by their ids.
+    followed: Arc<Mutex<Vec<PathBuf>>>,
+    inspector: Option<mpsc::Sender<Question>>,
     /// A file that was not replaced, but will be if it is asked for again.
     spared: Option<PathBuf>,
     /// Threads that quitting must wait for.
@@ -73,6 +80,8 @@ impl Runtime {
             data,
             watch: None,
             following: None,
+            followed: Arc::default(),
+            inspector: None,
             spared: None,
             writers: Vec::new(),
         }
@@ -121,6 +130,23 @@ impl Runtime {
                 });
             }
             Effect::Start { id, order, share } => self.runs.start(id, order, share),
+            Effect::Inspect { inquiry, is_refresh } => {
+                let in_folder =
+                    |id| self.followed.lock().ok()?.get(usize::try_from(id).ok()?).cloned().map(Holder::Folder);
+                let holder =
+                    inquiry.run.and_then(|id| self.runs.holder(id).or_else(|| in_folder(id))).unwrap_or(Holder::Nobody);
+                let inspector =
+                    self.inspector.get_or_insert_with(|| inspector::start(self.mail.clone(), self.data.clone()));
+                let _ = inspector.send(Question { inquiry, holder, is_refresh });
+            }
+            Effect::ReadPicture(path) => {
+                _ = self.mail.later(move |_| Ok(Event::Picture(guarded(|| inspector::lab_picture(&path)))))
+            }
+            Effect::ReadLesson(name) => {
+                _ = self
+                    .mail
+                    .later(move |_| open_lesson(&files::expanded(name.as_ref()).to_string_lossy()).map(Event::Lesson))
+            }
             Effect::Pause(id) => self.runs.pause(id),
             Effect::Remove(id) => self.runs.remove(id),
             Effect::Write(path, contents) => self.write(files::expanded(&path), contents),

@@ -4,13 +4,16 @@ use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
 
+use super::inspector::Holder;
 use super::{Mail, Message, guarded};
 use crate::app::{Event, RunEvent, RunId};
 use crate::engine;
+use crate::graph::Weights;
 use crate::model::Order;
 use crate::progress::Progress;
 use crate::train::{DataCache, Job, RunFolder, Session, State, create_folders, drive, threads_each};
@@ -47,6 +50,7 @@ struct Worker {
     threads: usize,
     stop: Arc<AtomicBool>,
     writes: bool,
+    asks: Sender<Sender<Weights>>,
     thread: JoinHandle<()>,
 }
 
@@ -98,6 +102,10 @@ impl Runs {
         self.known.get(&id).filter(|_| !self.workers.contains_key(&id))?.rest.clone()
     }
 
+    pub fn holder(&self, id: RunId) -> Option<Holder> {
+        self.at_rest(id).map(Holder::Resting).or_else(|| Some(Holder::Training(self.workers.get(&id)?.asks.clone())))
+    }
+
     /// Starts what the cores have room for. A toggle's run may crowd in, because someone is waiting to see it.
     pub fn admit(&mut self) {
         loop {
@@ -113,10 +121,14 @@ impl Runs {
             let (work, stop) = (self.known[&id].clone(), Arc::new(AtomicBool::new(false)));
             let (threads, writes) = (work.threads, work.folder.is_some() || work.save.is_some());
             let (mail, data, theirs) = (self.mail.clone(), self.data.clone(), stop.clone());
+            let (asks, asked) = mpsc::channel();
             let thread = thread::spawn(move || {
-                (mail.0)(Message::Ended(Box::new(Ended { id, outcome: guarded(|| work.train(&mail, &data, &theirs)) })))
+                (mail.0)(Message::Ended(Box::new(Ended {
+                    id,
+                    outcome: guarded(|| work.train(&mail, &data, &theirs, &asked)),
+                })))
             });
-            self.workers.insert(id, Worker { threads, stop, writes, thread });
+            self.workers.insert(id, Worker { threads, stop, writes, asks, thread });
         }
     }
 
@@ -153,7 +165,13 @@ pub(super) fn loading<T>(mail: &Mail, stop: &AtomicBool, load: impl FnOnce(&Prog
 }
 
 impl Work {
-    fn train(self, mail: &Mail, data: &DataCache, stop: &AtomicBool) -> Result<Rest> {
+    fn train(
+        self,
+        mail: &Mail,
+        data: &DataCache,
+        stop: &AtomicBool,
+        asked: &Receiver<Sender<Weights>>,
+    ) -> Result<Rest> {
         let report = |event| mail.send(Event::Run(self.id, event));
         let mut job = loading(mail, stop, |progress| self.order.prepare(data, progress))?;
         job.settings.threads.get_or_insert(self.threads);
@@ -171,10 +189,10 @@ impl Work {
         if self.rest.is_none() {
             report(RunEvent::Records(past));
         }
-        drive(&mut session, folder.as_mut(), stop, |records, _| {
+        drive(&mut session, folder.as_mut(), stop, |records, session| {
             report(RunEvent::Records(records));
             self.folder.iter().for_each(|_| mail.send(Event::Kept(vec![self.id])));
-            Ok(())
+            asked.try_iter().try_for_each(|reply| session.weights().map(|weights| _ = reply.send(weights)))
         })?;
         let state = session.state()?;
         self.save.iter().filter(|_| state.is_over).try_for_each(|path| session.job.save(path, &state.weights))?;

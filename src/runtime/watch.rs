@@ -51,11 +51,17 @@ impl Runtime {
     /// Shows the runs below `folders` as they grow, and any that appear there later.
     pub fn follow(&mut self, folders: Vec<PathBuf>) {
         let (mail, mut followers) = (self.mail.clone(), indexmap::IndexMap::<PathBuf, (Follower, &str)>::new());
+        let followed = self.followed.clone();
         self.following = Some(Watch::every(Duration::from_millis(400), move || {
             for path in folders.iter().flat_map(|folder| find_runs(folder).unwrap_or_default()) {
                 let entry = followers.entry(path.canonicalize().unwrap_or_else(|_| path.clone()));
-                let (id, (follower, word)) =
-                    (entry.index() as RunId, entry.or_insert_with(|| (Follower::new(path), "")));
+                let (id, (follower, word)) = (
+                    entry.index() as RunId,
+                    entry.or_insert_with(|| {
+                        followed.lock().into_iter().for_each(|mut followed| followed.push(path.clone()));
+                        (Follower::new(path), "")
+                    }),
+                );
                 // A folder that cannot be read just now keeps what was last seen of it.
                 let Ok(news) = follower.poll() else { continue };
                 if news.starts_over {
@@ -88,6 +94,6 @@ pub fn read_runs(folders: &[PathBuf]) -> Result<Vec<(PathBuf, Run)>> {
         anyhow::Ok((path, run))
     };
     let mut runs: Vec<_> = paths.into_iter().unique_by(|path| path.canonicalize().ok()).map(read).try_collect()?;
-    run::relabel(runs.iter_mut().map(|(_, run)| run));
+    run::relabel(runs.iter_mut().map(|(_, run)| run), None);
     Ok(runs)
 }

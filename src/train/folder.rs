@@ -213,6 +213,11 @@ impl RunFolder {
             .checkpoint(job, state, true)
     }
 
+    /// The state at a folder's last checkpoint.
+    pub fn saved_state(path: &Path) -> Result<Option<State>> {
+        Ok(read_checkpoint(path)?.map(|(state, _)| state))
+    }
+
     fn begin(path: &Path, lock: File, mut manifest: Manifest, header: Header, records: &[Record]) -> Result<Self> {
         let journal = Journal::rewrite(path, &header.layers, records)?;
         (manifest.status, manifest.attempt, manifest.header) = (Status::Running, manifest.attempt + 1, Some(header));

@@ -59,12 +59,15 @@ impl Order {
     }
 
     pub fn prepare(&self, cache: &DataCache, progress: &Progress) -> Result<Job> {
-        let (settings, request) = self.data_request(Use::Training)?;
         // Loading data for a run that can never start would only delay the refusal.
-        engine::check(&Setup::training(
-            self.model.build_unchecked(&self.options, None, Use::Training)?.graph,
-            &settings,
-        ))?;
+        let (network, settings) = self.resolve(None, Use::Training)?;
+        engine::check(&Setup::training(network.graph, &settings))?;
+        self.prepare_to_look(cache, progress)
+    }
+
+    /// [`prepare`](Self::prepare), whether or not there is the memory to train.
+    pub fn prepare_to_look(&self, cache: &DataCache, progress: &Progress) -> Result<Job> {
+        let (settings, request) = self.data_request(Use::Training)?;
         let data = cache.get(&request, progress)?;
         let network = self.model.build(&self.options, data_shape(&request, &data), Use::Training)?;
         let (scores, classes) = (network.graph.output().channels(), data.classes.len());

@@ -2,6 +2,7 @@
 
 mod folder;
 mod follow;
+mod inspect;
 mod job;
 mod journal;
 pub mod predict;
@@ -11,6 +12,7 @@ mod worker;
 
 pub use folder::{Manifest, RunFolder, Status, claim_folder, create_folders, find_runs};
 pub use follow::Follower;
+pub use inspect::Subject;
 pub use job::{DataCache, Job, data_shape, images};
 pub use session::{Session, State};
 pub use sweep::{Report, Task, run_all, threads_each};

@@ -7,6 +7,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::Job;
+use super::inspect::spread_over;
 use crate::data::{Sampler, Split};
 use crate::engine::{self, Batch, Engine, Images, Outcome, Pick};
 use crate::graph::{Op, Weights};
@@ -150,11 +151,7 @@ impl Session {
 
     /// Loss and accuracy on at most `most` images, spread evenly because data is often sorted by class.
     fn evaluate(&mut self, split: &Split, most: usize) -> Result<(f32, f32)> {
-        let count = split.len().min(most);
-        // The jitter keeps the spacing from falling in step with labels that take turns.
-        let spread =
-            |nth: usize| nth * split.len() / count + (nth.wrapping_mul(0x9e37_79b9) >> 16) % (split.len() / count);
-        let picks: Vec<Pick> = (0..count).map(spread).map(Pick::plain).collect();
+        let picks = spread_over(split, most);
         let logits = self.engine.infer(&self.job.images(split), &picks)?;
         Ok(score(&logits[0], &labels(split, &picks)))
     }

@@ -58,7 +58,7 @@ impl Task {
     }
 
     fn labelled(jobs: Vec<Job>, traits: &[Traits]) -> Vec<Self> {
-        let labels = run::labels(&traits.iter().collect_vec());
+        let labels = run::labels(&traits.iter().collect_vec(), None);
         jobs.into_iter().zip(labels).map(|(job, label)| Self { job, label, folder: None, save: None }).collect()
     }
 

@@ -81,15 +81,19 @@ fn toggles(state: &State) -> Line<'static> {
 }
 
 fn views(state: &State, all_named: bool) -> Line<'static> {
-    let spans = |&view: &View| {
-        let key = keys::key_for(&format!("view {}", word(view)));
-        match (view == state.view, all_named) {
-            (true, _) => vec![Span::styled(format!(" {key} {} ", word(view)), SELECTED)],
-            (false, true) => {
-                vec![Span::styled(format!(" {key}"), ACCENT), Span::styled(format!(" {} ", word(view)), FAINT)]
-            }
-            (false, false) => vec![Span::styled(key, ACCENT)],
+    let key = |view: View| keys::key_for(&format!("view {}", word(view)));
+    let tab = |&view: &View| match view == state.view {
+        true => vec![Span::styled(format!(" {} {} ", key(view), word(view)), SELECTED)],
+        false => {
+            vec![Span::styled(format!(" {}", key(view)), ACCENT), Span::styled(format!(" {} ", word(view)), FAINT)]
         }
     };
-    View::value_variants().iter().flat_map(spans).collect()
+    match View::value_variants() {
+        [first, .., last] if !all_named => {
+            let others =
+                [Span::styled(format!(" {}-{}", key(*first), key(*last)), ACCENT), Span::styled(" views", FAINT)];
+            tab(&state.view).into_iter().chain(others).collect()
+        }
+        all => all.iter().flat_map(tab).collect(),
+    }
 }

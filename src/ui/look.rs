@@ -22,6 +22,7 @@ pub const SELECTED: Style = Style::new().add_modifier(Modifier::REVERSED);
 pub struct Look {
     pub is_ascii: bool,
     pub has_colour: bool,
+    pub has_true_colour: bool,
 }
 
 pub fn of_curve(index: usize) -> Style {

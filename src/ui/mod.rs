@@ -3,13 +3,18 @@
 mod catalogue;
 mod chart;
 mod compare;
+mod data;
 mod detail;
 mod diagnose;
 mod footer;
 mod header;
 mod help;
+mod inside;
+mod lab;
+mod lesson;
 mod look;
 mod pane;
+mod picture;
 mod plot;
 mod popups;
 mod runs;
@@ -36,14 +41,21 @@ pub fn draw(frame: &mut Frame<'_>, state: &State, look: Look) {
             .wrap(Wrap { trim: true })
             .render(area, buffer);
     } else {
-        let heights = [Length(header::HEIGHT), Length(footer::fault_height(state, area)), Fill(1), Length(2)];
-        let [top, fault, body, bottom] = Layout::vertical(heights).areas(area);
+        let heights = [
+            Length(header::HEIGHT),
+            Length(footer::fault_height(state, area)),
+            Length(lesson::height(state, area)),
+            Fill(1),
+            Length(2),
+        ];
+        let [top, fault, lesson, body, bottom] = Layout::vertical(heights).areas(area);
         header::draw(state, top, buffer);
         footer::draw_fault(state, fault, buffer);
+        lesson::draw(state, lesson, buffer);
         for (pane, area) in arrange(state, body) {
             draw_pane(state, pane, area, look, buffer);
         }
-        cursor = popups::draw(state, body, buffer).or(footer::draw(state, body, bottom, buffer));
+        cursor = popups::draw(state, lesson.union(body), buffer).or(footer::draw(state, body, bottom, buffer));
     }
     look.apply(buffer);
     cursor.into_iter().for_each(|position| frame.set_cursor_position(position));
@@ -61,6 +73,13 @@ fn draw_pane(state: &State, pane: Pane, area: Rect, look: Look, buffer: &mut Buf
         Pane::Spread => diagnose::draw(state, Measure::Spread, area, look, buffer),
         Pane::Dead => diagnose::draw(state, Measure::Dead, area, look, buffer),
         Pane::Readings => diagnose::draw_readings(state, area, buffer),
+        Pane::Image => inside::draw_image(state, area, look, buffer),
+        Pane::Maps => inside::draw_maps(state, area, look, buffer),
+        Pane::Filters => inside::draw_filters(state, area, look, buffer),
+        Pane::Samples | Pane::Mistakes => data::draw_gallery(state, pane, area, look, buffer),
+        Pane::Confusion => data::draw_confusion(state, area, buffer),
+        Pane::Convolution => lab::draw(state, area, look, buffer),
+        Pane::Wiring => lab::draw_wiring(state, area, buffer),
         Pane::Stages => compare::draw(state, area, buffer),
         Pane::Presets => catalogue::draw(state, area, buffer),
         Pane::Overview => catalogue::draw_overview(state, area, look, buffer),
@@ -69,7 +88,7 @@ fn draw_pane(state: &State, pane: Pane, area: Rect, look: Look, buffer: &mut Buf
 
 /// Where each pane goes. A small screen has no room for all, so some take turns in one place.
 fn arrange(state: &State, area: Rect) -> Vec<(Pane, Rect)> {
-    if state.is_filled || area.width < 60 || area.height < 14 {
+    if state.is_filled || area.width < 60 || area.height < 17 {
         return vec![(state.focus, area)];
     }
     let is_large = area.width >= 110 && area.height >= 28;
@@ -117,9 +136,37 @@ fn arrange(state: &State, area: Rect) -> Vec<(Pane, Rect)> {
             };
             [vec![(Pane::Readings, readings)], panes].concat()
         }
+        View::Inside => {
+            let [tree, right] = beside(area, Length(if is_large { 40 } else { area.width * 3 / 10 }));
+            let [image, below] = above(
+                right,
+                Length(if area.height >= 42 {
+                    19
+                } else if area.height >= 22 {
+                    11
+                } else {
+                    10
+                }),
+            );
+            let [maps, filters] = beside(below, Percentage(60));
+            let lower = if is_large {
+                vec![(Pane::Maps, maps), (Pane::Filters, filters)]
+            } else {
+                vec![(turn(&[Pane::Maps, Pane::Filters]), below)]
+            };
+            [vec![(Pane::Tree, tree), (Pane::Image, image)], lower].concat()
+        }
+        View::Data if is_large => {
+            let [samples, below] = above(area, Percentage(50));
+            let [mistakes, confusion] = beside(below, Percentage(56));
+            vec![(Pane::Samples, samples), (Pane::Mistakes, mistakes), (Pane::Confusion, confusion)]
+        }
+        View::Lab if is_large && area.height >= 34 => {
+            [Pane::Convolution, Pane::Wiring].into_iter().zip(above(area, Length(area.height - 14))).collect()
+        }
         View::Catalogue if is_large => {
             [Pane::Presets, Pane::Overview].into_iter().zip(beside(area, Length(66))).collect()
         }
-        View::Catalogue | View::Compare => vec![(state.focus, area)],
+        View::Data | View::Lab | View::Catalogue | View::Compare => vec![(state.focus, area)],
     }
 }

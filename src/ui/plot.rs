@@ -92,8 +92,8 @@ impl Canvas<'_> {
 
     fn set_dot(&mut self, (x, y): (i32, i32), mark: char, style: Style) {
         let Some(cell) = self.buffer.cell_mut((self.area.x + x as u16 / 2, self.area.y + y as u16 / 4)) else { return };
-        // A cell has one colour, so a curve takes it over rather than mixing with another.
-        let is_same = Some(cell.fg) == style.fg && cell.modifier == style.add_modifier;
+        // A cell has one colour, which the last curve takes. Other curves keep their dots in it, but a range does not.
+        let is_same = cell.modifier == style.add_modifier;
         let old = cell
             .symbol()
             .chars()

@@ -9,7 +9,7 @@ use ratatui::widgets::{Clear, Widget};
 use super::look::{BOLD, FAINT, PLAIN};
 use super::pane::{clip, frame, highlight, placeholder, put, put_all, scrollbar, window, with_keys, wrapped};
 use super::{catalogue, footer, help};
-use crate::app::{Opening, OptionRow, Popup, State};
+use crate::app::{Lesson, Opening, OptionRow, Popup, State};
 use crate::report::layers::Column;
 use crate::report::numbers::duration;
 use crate::report::table::{Align, padded};
@@ -43,7 +43,7 @@ pub fn draw(state: &State, body: Rect, buffer: &mut Buffer) -> Option<Position> 
             options(&rows, *selected, open("Options", "← → change, enter types", 56, rows.len() as u16 + 7), buffer);
         }
         Popup::Columns { selected } => {
-            let inner = open("Columns", "space shows, s sorts", 58, Column::ALL.len() as u16 + 2);
+            let inner = open("Columns", "space shows, s sorts", 62, Column::ALL.len() as u16 + 2);
             let shown = window(*selected, Column::ALL.len(), inner.height);
             let line = |column: &Column| {
                 let (mark, sorted) = (
@@ -57,6 +57,22 @@ pub fn draw(state: &State, body: Rect, buffer: &mut Buffer) -> Option<Position> 
             };
             put_all(Column::ALL[shown.clone()].iter().map(line), inner, buffer);
             highlight(inner, selected - shown.start, true, buffer);
+        }
+        Popup::Lessons { selected } => {
+            let lessons = Lesson::built_in();
+            let titles = (1..).zip(lessons).map(|(number, lesson)| format!("{number}  {}", lesson.title));
+            let titles: Vec<String> =
+                titles.chain(state.course.as_ref().map(|_| "   Leave this lesson".to_owned())).collect();
+            let inner = open("Lessons", "enter starts", 66, titles.len() as u16 + 5);
+            let [list, about] = Layout::vertical([Fill(1), Length(2)]).spacing(1).areas(inner);
+            let shown = window(*selected, titles.len(), list.height);
+            put_all(titles[shown.clone()].iter().map(Line::raw), list, buffer);
+            highlight(list, selected.saturating_sub(shown.start), true, buffer);
+            put_all(
+                wrapped(lessons.get(*selected).map_or("", |lesson| &lesson.about), about.width, FAINT),
+                about,
+                buffer,
+            );
         }
         Popup::ConfirmQuit => {
             let inner = open("Quit?", "", 50, 5);
@@ -76,8 +92,8 @@ fn options(rows: &[OptionRow], selected: usize, inner: Rect, buffer: &mut Buffer
     let [list, about] = Layout::vertical([Fill(1), Length(3)]).areas(inner);
     let (mut lines, mut chosen) = (Vec::new(), 0);
     for (index, row) in rows.iter().enumerate() {
-        if index == 0 || row.is_training != rows[index - 1].is_training {
-            lines.push(Line::styled(if row.is_training { "Training" } else { "Network" }, BOLD));
+        if index == 0 || row.section != rows[index - 1].section {
+            lines.push(Line::styled(row.section, BOLD));
         }
         let value = clip(&crate::text::plain(&row.value), usize::from(list.width).saturating_sub(24));
         let value =

@@ -1,4 +1,4 @@
-//! Values and the arithmetic on them. Expressions are Jinja's, which read like Python's.
+//! The values in presets and lessons, and the arithmetic on them. Expressions are Jinja's, which read like Python's.
 
 use std::sync::{Arc, LazyLock};
 
@@ -34,15 +34,15 @@ static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
 });
 
 /// A whole number where it is one, so that it prints and indexes as such.
-pub(super) fn number(x: f64) -> Value {
+pub fn number(x: f64) -> Value {
     if x.fract() == 0.0 && x.abs() < 9e15 { Value::from(x as i64) } else { Value::from(x) }
 }
 
-pub(super) fn as_number(value: &Value) -> Option<f64> {
+pub fn as_number(value: &Value) -> Option<f64> {
     value.is_number().then(|| f64::try_from(value.clone()).ok()).flatten()
 }
 
-pub(super) fn as_list(value: &Value) -> Option<Vec<Value>> {
+pub fn as_list(value: &Value) -> Option<Vec<Value>> {
     let is_list = matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable);
     is_list.then(|| value.try_iter().ok().map(|items| items.take(MAX_ITEMS).collect())).flatten()
 }
@@ -54,7 +54,7 @@ fn numbers(values: &[Value]) -> std::result::Result<std::vec::IntoIter<f64>, min
 }
 
 /// A number, a boolean, or a size such as `3x3`.
-pub(super) fn constant(text: &str) -> Option<Value> {
+pub fn constant(text: &str) -> Option<Value> {
     if let Ok(whole) = text.parse::<i64>() {
         return Some(whole.into());
     }
@@ -72,7 +72,7 @@ pub(super) fn constant(text: &str) -> Option<Value> {
     ["false", "true"].iter().position(|word| word.eq_ignore_ascii_case(text)).map(|index| (index == 1).into())
 }
 
-pub(super) fn is_word(text: &str) -> bool {
+pub fn is_word(text: &str) -> bool {
     text.starts_with(|c: char| c.is_alphabetic() || c == '_') && text.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
@@ -90,13 +90,13 @@ fn convert(yaml: &Yaml, scalar: &dyn Fn(&Yaml, &str) -> Result<Value>) -> Result
 }
 
 /// The value as it is written, with nothing evaluated.
-pub(super) fn literal(yaml: &Yaml) -> Result<Value> {
+pub fn literal(yaml: &Yaml) -> Result<Value> {
     convert(yaml, &|_, text| Ok(constant(text).unwrap_or_else(|| text.into())))
 }
 
 /// The variables in reach of an expression.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Env(Arc<Frame>);
+pub struct Env(Arc<Frame>);
 
 #[derive(Debug, Default)]
 struct Frame {
@@ -152,42 +152,76 @@ impl Env {
         if is_word(text) {
             return Ok(self.get(text).unwrap_or_else(|| text.into()));
         }
-        if text.len() > MAX_EXPRESSION {
-            return Err(format!("an expression is at most {MAX_EXPRESSION} characters; name its parts under `let`"));
-        }
-        let reason = |error: &minijinja::Error| error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
-        let expression = ENGINE.compile_expression(text).map_err(|error| {
-            let cut = text.matches('(').count() > text.matches(')').count();
-            let hint = if cut { "; inside { } or [ ], put quotes around an expression that has commas" } else { "" };
-            format!("cannot read the expression `{text}`: {}{hint}", reason(&error))
-        })?;
-        let result = expression.eval(Value::from_dyn_object(self.0.clone()));
+        let result = compile(text)?.eval(Value::from_dyn_object(self.0.clone()));
         if let Some(value) = result.as_ref().ok().filter(|value| !value.is_undefined()) {
             return Ok(value.clone());
         }
-        let known = [self.names(), FUNCTIONS.to_vec()].concat();
-        let stranger =
-            expression.undeclared_variables(false).into_iter().filter(|name| !known.contains(&name.as_str())).min();
-        Err(match (stranger, result) {
-            (Some(name), _) if text.contains("==") => {
-                format!("{} (a word needs quotes: '{name}')", text::unknown("name", &name, &known))
+        self.check(text)?;
+        Err(match result {
+            Ok(_) => {
+                format!("`{text}` has no value; is an index past the end of its list, or a name after a dot wrong?")
             }
-            (Some(name), _) => text::unknown("name", &name, &known),
-            (None, Ok(_)) => format!("`{text}` has no value; is an index past the end of its list?"),
-            (None, Err(error)) => format!("cannot work out `{text}`: {}", reason(&error)),
+            Err(error) => format!("cannot work out `{text}`: {}", reason(&error)),
+        })
+    }
+
+    /// Fails on an expression that cannot be read, or that names something unknown.
+    pub fn check(&self, text: &str) -> std::result::Result<(), String> {
+        let known = [self.names(), FUNCTIONS.to_vec()].concat();
+        let strangers =
+            compile(text)?.undeclared_variables(false).into_iter().filter(|name| !known.contains(&name.as_str()));
+        strangers.min().map_or(Ok(()), |name| {
+            let hint = if text.contains("==") { format!(" (a word needs quotes: '{name}')") } else { String::new() };
+            Err(text::unknown("name", &name, &known) + &hint)
         })
     }
 
     /// Text with each `{expression}` replaced by its value.
     pub fn interpolate(&self, yaml: &Yaml) -> Result<String> {
-        let (mut rest, mut text) = (yaml.scalar("a name")?, String::new());
-        while let Some((before, after)) = rest.split_once('{') {
-            let (expression, after) = after.split_once('}').ok_or_else(|| yaml.error("this `{` is never closed"))?;
-            text = format!("{text}{before}{}", self.eval(&yaml.with(yaml::Value::Scalar(expression.to_owned())))?);
-            rest = after;
-        }
-        Ok(text + rest)
+        self.fill(yaml, Err)
     }
+
+    /// [`interpolate`](Self::interpolate), where `instead` stands in for a value that cannot be worked out.
+    pub fn fill(&self, yaml: &Yaml, mut instead: impl FnMut(yaml::Error) -> Result<String>) -> Result<String> {
+        substitute(yaml, |expression| {
+            self.eval(&yaml.with(yaml::Value::Scalar(expression.to_owned())))
+                .map(|value| value.to_string())
+                .or_else(&mut instead)
+        })
+    }
+
+    /// [`check`](Self::check)s each `{expression}` in some text.
+    pub fn check_text(&self, yaml: &Yaml) -> Result<()> {
+        substitute(yaml, |expression| {
+            self.check(expression).map(|()| String::new()).map_err(|message| yaml.error(message))
+        })
+        .map(drop)
+    }
+}
+
+fn substitute(yaml: &Yaml, mut value_of: impl FnMut(&str) -> Result<String>) -> Result<String> {
+    let (mut rest, mut text) = (yaml.scalar("text")?, String::new());
+    while let Some((before, after)) = rest.split_once('{') {
+        let (expression, after) = after.split_once('}').ok_or_else(|| yaml.error("this `{` is never closed"))?;
+        text.extend([before, &value_of(expression)?]);
+        rest = after;
+    }
+    Ok(text + rest)
+}
+
+fn reason(error: &minijinja::Error) -> String {
+    error.detail().map_or_else(|| error.kind().to_string(), str::to_owned)
+}
+
+fn compile(text: &str) -> std::result::Result<minijinja::Expression<'static, 'static>, String> {
+    if text.len() > MAX_EXPRESSION {
+        return Err(format!("an expression is at most {MAX_EXPRESSION} characters; name its parts under `let`"));
+    }
+    ENGINE.compile_expression_owned(text.to_owned()).map_err(|error| {
+        let is_cut = text.matches('(').count() > text.matches(')').count();
+        let hint = if is_cut { "; inside { } or [ ], put quotes around an expression that has commas" } else { "" };
+        format!("cannot read the expression `{text}`: {}{hint}", reason(&error))
+    })
 }
 
 /// Whether a value stays within `budget` items, so that doubling one through `let` cannot exhaust memory.

@@ -1,0 +1,138 @@
+//! The thread that looks inside networks. It answers only the latest question, so held keys never pile up work.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::runs::Rest;
+use super::{Mail, files, guarded};
+use crate::app::{Event, Inquiry};
+use crate::data::{self, Fit};
+use crate::engine::{self, Pick};
+use crate::graph::Weights;
+use crate::model::Use;
+use crate::progress::Progress;
+use crate::run::{Planes, Survey};
+use crate::train::{DataCache, RunFolder, Subject, predict};
+
+/// Pictures are many bytes to send, so training alone redraws them no faster than this.
+const REFRESH: Duration = Duration::from_millis(600);
+const LAB_SIDE: usize = 32;
+
+/// Where a run's weights can be had.
+pub enum Holder {
+    Resting(Rest),
+    /// A worker, which answers on the channel that it is sent.
+    Training(Sender<Sender<Weights>>),
+    Folder(PathBuf),
+    Nobody,
+}
+
+impl Holder {
+    fn weights(self) -> Result<Option<Weights>> {
+        Ok(match self {
+            Self::Resting(rest) => Some(rest.1.weights.clone()),
+            Self::Training(worker) => {
+                let (reply, answer) = mpsc::channel();
+                worker.send(reply).ok().and_then(|()| answer.recv().ok())
+            }
+            Self::Folder(path) => RunFolder::saved_state(&path)?.map(|state| state.weights),
+            Self::Nobody => None,
+        })
+    }
+}
+
+pub struct Question {
+    pub inquiry: Box<Inquiry>,
+    pub holder: Holder,
+    pub is_refresh: bool,
+}
+
+pub fn start(mail: Mail, data: Arc<DataCache>) -> Sender<Question> {
+    let (sender, questions) = mpsc::channel();
+    std::thread::spawn(move || {
+        let mut known: Option<(Box<Inquiry>, Subject, Arc<Survey>)> = None;
+        while let Some(Question { inquiry, holder, .. }) = latest(&questions) {
+            let found = guarded(|| {
+                if !known.as_ref().is_some_and(|(old, ..)| old.has_subject_of(&inquiry) && old.step == inquiry.step) {
+                    known = None;
+                    let was_training = matches!(holder, Holder::Training(_));
+                    let trained = holder.weights()?;
+                    if was_training && trained.is_none() {
+                        return Ok(None);
+                    }
+                    let subject = subject(&inquiry, trained, &data)?;
+                    let survey = Arc::new(subject.survey()?);
+                    known = Some((inquiry.clone(), subject, survey));
+                }
+                let (_, subject, survey) = known.as_ref().context("there is nothing to look at")?;
+                subject.inspect(survey.clone(), &inquiry.layers, inquiry.image).map(|found| Some(Arc::new(found)))
+            });
+            mail.send(Event::Inspected(inquiry, found));
+        }
+    });
+    sender
+}
+
+fn latest(questions: &Receiver<Question>) -> Option<Question> {
+    let first = questions.recv().ok()?;
+    let sooner = first.is_refresh.then(|| questions.recv_timeout(REFRESH).ok()).flatten();
+    questions.try_iter().last().or(sooner).or(Some(first))
+}
+
+fn subject(inquiry: &Inquiry, trained: Option<Weights>, cache: &DataCache) -> Result<Subject> {
+    let (order, model) = (&inquiry.order, &inquiry.order.model);
+    anyhow::ensure!(trained.is_some() || inquiry.run.is_none(), "this run has no weights to look at yet");
+    let labels = inquiry.labels.as_deref().map(files::expanded);
+    // Stored weights need no data to look at a photo, and bring their own preprocessing.
+    let job = (inquiry.photo.is_none() || trained.is_some() || model.weights_path().is_none())
+        .then(|| order.prepare_to_look(cache, &Progress::default()))
+        .transpose()?;
+    let network =
+        job.as_ref().map_or_else(|| model.build(&order.options, None, Use::Training), |job| Ok(job.network.clone()))?;
+    let (graph, title) = (network.graph.clone(), model.title(&network));
+    let is_stored = trained.is_none() && model.weights_path().is_some();
+    let (weights, source) = match trained {
+        Some(weights) => (weights, format!("{title} after {} steps", inquiry.step)),
+        None => {
+            let weights = engine::initial_weights(
+                &graph,
+                order.settings(&network)?.seed,
+                model.read_weights()?.unwrap_or_default(),
+            );
+            (weights, format!("{title}, {}", if is_stored { "stored weights" } else { "untrained" }))
+        }
+    };
+    let (classes, preprocessing) = match &job {
+        Some(job) if !is_stored => (job.data.classes.clone(), job.preprocessing()),
+        _ => (
+            predict::class_names(model, &graph, labels.as_deref())?,
+            Some(predict::preprocessing(model, &graph, &Default::default())?),
+        ),
+    };
+    let (images, chosen) = match (&inquiry.photo, &job) {
+        (Some(photo), _) => {
+            let preprocessing =
+                preprocessing.context("this network was trained on floats, so how to prepare a photo is not known")?;
+            (predict::read_pictures(&[files::expanded(photo)], &graph, &preprocessing)?, vec![(Pick::plain(0), None)])
+        }
+        (None, job) => {
+            let split = &job.as_ref().context("there is no data")?.data.validation;
+            (
+                crate::train::images(&split.pixels, preprocessing.as_ref(), graph.input().channels()),
+                Subject::choose(&graph, split),
+            )
+        }
+    };
+    Ok(Subject { graph, weights, source, classes, images, chosen })
+}
+
+/// A picture for the lab: grey, small, and in whole numbers from 0 to 9.
+pub fn lab_picture(path: &Path) -> Result<Planes> {
+    let shape = [1, LAB_SIDE, LAB_SIDE];
+    let bytes = data::read_image(&files::expanded(path), shape, Fit::CentreCrop(1.0))?;
+    Ok(Planes { shape, values: bytes.into_iter().map(|byte| (f32::from(byte) * 9.0 / 255.0).round()).collect() })
+}

@@ -1,0 +1,106 @@
+//! The validation images with their labels and predictions, the worst mistakes, and the confusion matrix.
+
+use itertools::Itertools;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
+
+use super::inside::{class_name, open};
+use super::look::{BAD, BOLD, FAINT, GOOD, Look, PLAIN, SELECTED};
+use super::pane::{clip, placeholder, put, scrolled};
+use super::picture::{self, Grid};
+use crate::app::{Pane, State};
+use crate::report::picture::Picture;
+use crate::report::table::{Align, padded};
+use crate::run::Inspection;
+
+pub fn draw_gallery(state: &State, pane: Pane, area: Rect, look: Look, buffer: &mut Buffer) {
+    let titles = |found: &Inspection| {
+        [
+            if pane == Pane::Samples { "Samples: label, then prediction" } else { "Worst mistakes" }.to_owned(),
+            found.source.clone(),
+        ]
+    };
+    let Some((found, inner)) = open(state, pane, titles, area, buffer) else { return };
+    let samples = state.inside.gallery(pane);
+    let Some(first) = samples.first() else { return placeholder("none among the images looked at", inner, buffer) };
+    let grid = Grid::fitting(
+        inner,
+        [first.picture.shape[1], first.picture.shape[2]],
+        8,
+        32,
+        [if inner.height < 20 && inner.height >= 18 { 1 } else { 2 }, 11],
+    );
+    let chosen = (state.focus == pane).then(|| state.inside.chosen.min(samples.len() - 1));
+    for (index, place) in
+        grid.places(samples.len(), (chosen.unwrap_or(0) / grid.columns() + 1).saturating_sub(grid.rows()))
+    {
+        let (sample, width) = (&samples[index], usize::from(place.width));
+        picture::draw(&Picture::photo(&sample.picture).resized(grid.size), place, look, buffer);
+        let ((class, probability), label) =
+            (sample.top[0], sample.label.map(|label| class_name(found, label)).unwrap_or_default());
+        let (mark, style) = if sample.label == Some(class) { ('✓', GOOD) } else { ('✗', BAD) };
+        let (truth, row) = (if chosen == Some(index) { SELECTED } else { PLAIN }, grid.size[0].div_ceil(2));
+        if grid.caption[0] == 1 {
+            let guess = if sample.label == Some(class) {
+                mark.to_string()
+            } else {
+                format!("{mark}{}", class_name(found, class))
+            };
+            let label = clip(&label, width.saturating_sub(guess.width() + 1).max(width / 2));
+            put(vec![Span::styled(label, truth), Span::styled(format!(" {guess}"), style)], place, row, buffer);
+        } else {
+            put(Span::styled(clip(&label, width), truth), place, row, buffer);
+            let guess = format!(
+                "{mark} {} {:.0}%",
+                clip(&class_name(found, class), width.saturating_sub(7)),
+                100.0 * probability
+            );
+            put(Span::styled(guess, style), place, row + 1, buffer);
+        }
+    }
+}
+
+pub fn draw_confusion(state: &State, area: Rect, buffer: &mut Buffer) {
+    let titles = |found: &Inspection| {
+        let (all, right) =
+            (found.survey.outcomes.len(), found.survey.outcomes.iter().filter(|[label, class]| label == class).count());
+        ["Confusion".to_owned(), format!("{right} of {all} right")]
+    };
+    let Some((found, inner)) = open(state, Pane::Confusion, titles, area, buffer) else { return };
+    let counts = found.survey.outcomes.iter().copied().counts();
+    let classes = counts.keys().flatten().copied().unique().sorted().collect_vec();
+    let name_width = classes.iter().map(|&class| class_name(found, class).width()).max().unwrap_or(0).min(12);
+    let cell = usize::from(inner.width).saturating_sub(name_width + 4) / classes.len().max(1);
+    let lines = if cell < 4 {
+        // Too many classes for a matrix: its largest entries off the diagonal say the most.
+        let confused = counts
+            .iter()
+            .filter(|([label, class], _)| label != class)
+            .sorted_by_key(|(pair, count)| (std::cmp::Reverse(**count), **pair));
+        confused
+            .map(|([label, class], count)| {
+                Line::raw(format!("{count:>4} × {} taken for {}", class_name(found, *label), class_name(found, *class)))
+            })
+            .collect()
+    } else {
+        let cell = cell.min(6);
+        let row = |&label: &usize| {
+            let entry = |&class: &usize| match counts.get(&[label, class]) {
+                Some(count) => Span::styled(format!("{count:>cell$}"), if class == label { GOOD.bold() } else { BAD }),
+                None => Span::styled(format!("{:>cell$}", "·"), FAINT),
+            };
+            let name =
+                format!("{label:>3} {}", padded(&clip(&class_name(found, label), name_width), name_width, Align::Left));
+            [Span::raw(name)].into_iter().chain(classes.iter().map(entry)).collect::<Line<'_>>()
+        };
+        let heading =
+            format!("{:1$}{2}", "", name_width + 4, classes.iter().map(|class| format!("{class:>cell$}")).join(""));
+        [Line::styled("rows are labels, columns are predictions", FAINT), Line::styled(heading, BOLD)]
+            .into_iter()
+            .chain(classes.iter().map(row))
+            .collect()
+    };
+    scrolled(lines, if state.focus == Pane::Confusion { state.scroll } else { 0 }, inner, buffer);
+}

@@ -1,0 +1,160 @@
+//! One image on its way through the network: where it is looked at, and the selected layer's maps and filters.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::{Line, Span};
+
+use super::look::{BAD, BAR, BOLD, FAINT, GOOD, Look, PLAIN};
+use super::pane::{clip, clip_start, frame, placeholder, put, put_all, wrapped};
+use super::picture::{self, Grid};
+use crate::app::{Pane, State};
+use crate::graph::Shape;
+use crate::report::layers::sides;
+use crate::report::numbers::bar;
+use crate::report::picture::{Picture, heat, largest, signed};
+use crate::report::table::{Align, padded};
+use crate::run::Inspection;
+use crate::text::{self, figure};
+
+/// Draws a pane's frame, and gives the room inside if there is anything to show in it.
+pub fn open<'a>(
+    state: &'a State,
+    pane: Pane,
+    titles: impl FnOnce(&Inspection) -> [String; 2],
+    area: Rect,
+    buffer: &mut Buffer,
+) -> Option<(&'a Inspection, Rect)> {
+    let found = state.inside.inspection();
+    let [title, note] = found.map_or_else(|| [text::capitalised(&crate::app::word(pane)), String::new()], titles);
+    let inner = frame(&title, &note, state.focus == pane, area, buffer);
+    match &state.inside.found {
+        Some(Err(reason)) if !state.inside.is_pending => {
+            put_all(wrapped(&text::plain_lines(reason), inner.width, BAD), inner, buffer)
+        }
+        Some(Ok(_)) => {}
+        _ => placeholder("looking…", inner, buffer),
+    }
+    found.map(|found| (found, inner)).filter(|_| inner.height > 1 && inner.width > 8)
+}
+
+pub fn class_name(found: &Inspection, class: usize) -> String {
+    found.classes.get(class).map_or_else(|| class.to_string(), |name| text::plain(name).into_owned())
+}
+
+pub fn draw_image(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
+    let titles = |found: &Inspection| {
+        [
+            found.image.label.map_or("Your photo".to_owned(), |_| format!("Image {}", found.image.index + 1)),
+            found.source.clone(),
+        ]
+    };
+    let Some((found, inner)) = open(state, Pane::Image, titles, area, buffer) else { return };
+    let photo = Picture::photo(&found.image.picture);
+    let has_captions = inner.height > 8;
+    let size = Picture::fit(
+        photo.size,
+        [
+            2 * usize::from(inner.height - u16::from(has_captions)),
+            usize::from(inner.width.saturating_sub(17) / 2).max(4),
+        ],
+    );
+    let width = (size[1] as u16).max(if inner.width > 70 { 22 } else { 0 });
+    let [left, middle, right] = Layout::horizontal([Length(width), Length(width), Fill(1)]).spacing(1).areas(inner);
+
+    let (shown, position) = (photo.resized(size), state.inside.position([found.maps.shape[1], found.maps.shape[2]]));
+    let framed = found
+        .field
+        .map_or_else(|| shown.clone(), |field| shown.with_window(&field.at(position, photo.size), photo.size));
+    picture::draw(&framed, left, look, buffer);
+    picture::draw(&shown.with_evidence(&found.evidence.1), middle, look, buffer);
+    let field = found.field.map_or(String::new(), |field| format!("field {}", sides(field.size)));
+    let captions = if width >= 22 {
+        [format!("receptive {field}"), found.evidence.0.to_owned()]
+    } else {
+        [field, "where it looks".to_owned()]
+    };
+    let mut lines = Vec::new();
+    for ((caption, place), side) in captions.into_iter().zip([left, middle]).zip(["left", "right"]) {
+        if has_captions {
+            put(Line::styled(caption, FAINT), place, size[0].div_ceil(2), buffer);
+        } else {
+            lines.push(Line::styled(
+                format!("{}: {}", &side[..1].to_uppercase(), caption.replace("where it looks", "evidence")),
+                FAINT,
+            ));
+        }
+    }
+
+    let name_width = usize::from(right.width)
+        .saturating_sub(5)
+        .min(24)
+        .min(found.image.top.iter().map(|(class, _)| class_name(found, *class).len()).max().unwrap_or(0));
+    let class = |&(class, probability): &(usize, f32)| {
+        let style = if Some(class) == found.image.label { GOOD } else { PLAIN };
+        let name = padded(&clip(&class_name(found, class), name_width), name_width, Align::Left);
+        let room = usize::from(right.width).saturating_sub(name_width + 6).min(20);
+        Line::from(vec![
+            Span::styled(format!("{name} {:>3.0}% ", 100.0 * probability), style),
+            Span::styled(bar(probability.into(), room), BAR),
+        ])
+    };
+    let truth = found.image.label.map(|label| Line::styled(format!("is: {}", class_name(found, label)), BOLD));
+    put_all(truth.into_iter().chain(found.image.top.iter().map(class)).chain(lines), right, buffer);
+}
+
+pub fn draw_maps(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
+    let titles = |found: &Inspection| {
+        [
+            format!("Maps of {}", clip_start(&found.layer, usize::from(area.width) / 2)),
+            Shape::new(found.maps.shape).to_string(),
+        ]
+    };
+    let Some((found, inner)) = open(state, Pane::Maps, titles, area, buffer) else { return };
+    let ([channels, height, width], maps) = (found.maps.shape, &found.maps);
+    let has_negatives = maps.values.iter().any(|&value| value < 0.0);
+    if [height, width] == [1, 1] {
+        // Single values have no scale of their own, so they share one.
+        let (columns, scale) = ((2 * channels).isqrt().max(channels.min(16)), largest(&maps.values));
+        let colour = |at: usize| {
+            maps.values
+                .get(at)
+                .map_or([0.0; 3], |value| if has_negatives { signed(value / scale) } else { heat(value / scale) })
+        };
+        let values = Picture::from_fn([channels.div_ceil(columns), columns], |y, x| colour(y * columns + x));
+        let room = Rect { y: inner.y + 1, height: inner.height - 1, ..inner };
+        put(
+            Line::styled(format!("no map is left: one value for each channel, up to {}", figure(scale.into())), FAINT),
+            inner,
+            0,
+            buffer,
+        );
+        return picture::draw(&values.resized(Picture::fit(values.size, picture::room(room))), room, look, buffer);
+    }
+    let grid = Grid::fitting(inner, [height, width], channels, 32, [0, 0]);
+    for (channel, place) in grid.places(channels, if state.focus == Pane::Maps { state.scroll } else { 0 }) {
+        picture::draw(&Picture::map(maps, channel, has_negatives).resized(grid.size), place, look, buffer);
+    }
+}
+
+pub fn draw_filters(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
+    let titles = |found: &Inspection| match &found.filters {
+        Some((layer, filters)) => {
+            let key = if filters[0].shape[0] == 3 { "in colour" } else { "blue −, orange +" };
+            [
+                format!("Filters of {}", clip_start(layer, usize::from(area.width) / 2)),
+                format!("each {}, {key}", Shape::new(filters[0].shape)),
+            ]
+        }
+        None => ["Filters".to_owned(), String::new()],
+    };
+    let Some((found, inner)) = open(state, Pane::Filters, titles, area, buffer) else { return };
+    let Some((_, filters)) = &found.filters else {
+        return placeholder("no layer with weights comes before this one", inner, buffer);
+    };
+    let most_kernels = (usize::from(inner.width).min(48) / filters[0].shape[2]).max(1);
+    let grid = Grid::fitting(inner, Picture::filter(&filters[0], most_kernels).size, filters.len(), 15, [0, 0]);
+    for (index, place) in grid.places(filters.len(), if state.focus == Pane::Filters { state.scroll } else { 0 }) {
+        picture::draw(&Picture::filter(&filters[index], most_kernels).resized(grid.size), place, look, buffer);
+    }
+}

@@ -1,0 +1,114 @@
+//! Draws pictures two pixels to a cell, or in shades of ASCII where there is no colour.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Position, Rect};
+use ratatui::style::Color;
+
+use super::look::Look;
+use crate::report::picture::{Picture, Rgb, brightness};
+
+const SHADES: &[u8] = b" .:-=+*#%@";
+/// The levels of the 256-colour palette's cube.
+const LEVELS: [u8; 6] = [0, 95, 135, 175, 215, 255];
+
+pub fn colour(rgb: Rgb, look: Look) -> Color {
+    let parts = rgb.map(|part| (part * 255.0).round() as u8);
+    if look.has_true_colour {
+        return Color::Rgb(parts[0], parts[1], parts[2]);
+    }
+    let distance = |other: [u8; 3]| parts.iter().zip(other).map(|(&a, b)| u32::from(a.abs_diff(b)).pow(2)).sum::<u32>();
+    let cube = parts.map(|part| (0..6).min_by_key(|&level| LEVELS[usize::from(level)].abs_diff(part)).unwrap_or(0_u8));
+    let grey = (((rgb.iter().sum::<f32>() * 85.0 - 3.0) / 10.0) as u8).min(23);
+    let is_grey = distance([8 + 10 * grey; 3]) < distance(cube.map(|level| LEVELS[usize::from(level)]));
+    Color::Indexed(if is_grey { 232 + grey } else { 16 + 36 * cube[0] + 6 * cube[1] + cube[2] })
+}
+
+/// The pixels that an area holds.
+pub fn room(area: Rect) -> [usize; 2] {
+    [2 * usize::from(area.height), area.width.into()]
+}
+
+/// The cells that a picture of this size takes, with its corner at `at`.
+pub fn cells(at: Position, [height, width]: [usize; 2]) -> Rect {
+    Rect::new(at.x, at.y, width as u16, height.div_ceil(2) as u16)
+}
+
+/// Draws at the area's corner, cut off at its edges.
+pub fn draw(picture: &Picture, area: Rect, look: Look, buffer: &mut Buffer) {
+    for position in cells(area.as_position(), picture.size).intersection(area).intersection(buffer.area).positions() {
+        let (y, x) = (2 * usize::from(position.y - area.y), usize::from(position.x - area.x));
+        let (top, bottom) = (picture.at(y, x), (y + 1 < picture.size[0]).then(|| picture.at(y + 1, x)));
+        let cell = &mut buffer[position];
+        cell.reset();
+        if look.has_colour && !look.is_ascii {
+            cell.set_char('▀')
+                .set_fg(colour(top, look))
+                .set_bg(bottom.map_or(Color::Reset, |bottom| colour(bottom, look)));
+        } else {
+            let shade = (brightness(top) + brightness(bottom.unwrap_or(top))) / 2.0;
+            cell.set_char(SHADES[((shade * SHADES.len() as f32) as usize).min(SHADES.len() - 1)].into());
+        }
+    }
+}
+
+/// Equal places in rows, a cell apart.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    pub area: Rect,
+    /// Each picture's height and width, in pixels.
+    pub size: [usize; 2],
+    /// Lines kept below each picture, and the least width of its place.
+    pub caption: [u16; 2],
+}
+
+impl Grid {
+    /// The largest pictures, of at most `most` pixels a side, with which `count` fit; or else their own size.
+    pub fn fitting(area: Rect, size: [usize; 2], count: usize, most: usize, caption: [u16; 2]) -> Self {
+        let tallest = 2 * usize::from(area.height.saturating_sub(caption[0]));
+        let grid = |side: usize| Self {
+            area,
+            size: Picture::fit(size, [side.min(tallest), (side * size[1].div_ceil(size[0])).min(area.width.into())]),
+            caption,
+        };
+        let least = size[0].clamp(2, 14).min(most);
+        (least..=most)
+            .rev()
+            .map(grid)
+            .find(|grid| grid.columns() * grid.rows() >= count)
+            .unwrap_or_else(|| grid(least.max(size[0].min(16))))
+    }
+
+    fn pitch(&self) -> [u16; 2] {
+        // An odd height leaves half a cell free, which is gap enough.
+        [
+            (self.size[0] / 2) as u16 + self.caption[0] + u16::from(self.caption[0] == 0 || self.size[0] % 2 == 1),
+            (self.size[1] as u16).max(self.caption[1]) + 1,
+        ]
+    }
+
+    pub fn columns(&self) -> usize {
+        usize::from((self.area.width + 1) / self.pitch()[1]).max(1)
+    }
+
+    pub fn rows(&self) -> usize {
+        usize::from(
+            (self.area.height + u16::from(self.caption[0] == 0 && self.size[0].is_multiple_of(2))) / self.pitch()[0],
+        )
+        .max(1)
+    }
+
+    /// The items shown when `first_row` is at the top or as near it as they allow, each with its place.
+    pub fn places(self, count: usize, first_row: usize) -> impl Iterator<Item = (usize, Rect)> {
+        let (columns, [down, across]) = (self.columns(), self.pitch());
+        let first = first_row.min(count.div_ceil(columns).saturating_sub(self.rows())) * columns;
+        (first..count).take(columns * self.rows()).enumerate().map(move |(nth, index)| {
+            let place = Rect::new(
+                self.area.x + (nth % columns) as u16 * across,
+                self.area.y + (nth / columns) as u16 * down,
+                across - 1,
+                down,
+            );
+            (index, place.intersection(self.area))
+        })
+    }
+}
