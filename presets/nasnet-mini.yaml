@@ -63,8 +63,16 @@ knobs:
             - [2, 1, skip_connect, max_pool_3x3, add]
             - [0, 2, max_pool_3x3, skip_connect, add]
             - [2, 1, skip_connect, max_pool_3x3, add]
+      # Every operation on every edge at once: what `cnn-tui search` trains.
+      search:
+        train: {optimizer: sgd, lr: 0.1, weight_decay: 0.0003, clip: 5, batch: 32, steps: 900, schedule: cosine}
+  nodes: {default: 4, min: 1, max: 12, about: Nodes in each cell of a search}
+  operations:
+    default: [none, skip_connect, max_pool_3x3, avg_pool_3x3, sep_conv_3x3, sep_conv_5x5, dil_conv_3x3, dil_conv_5x5]
+    about: What a search chooses among
 let:
   reductions: [0, 2]
+  space: {nodes: nodes, operations: operations}
 
 layers:
   - conv_unit: {name: stem, out: stem_multiplier * channels, act: none}
@@ -76,7 +84,7 @@ layers:
         doublings: (1 if i >= reductions[0] else 0) + (1 if i >= reductions[1] > reductions[0] else 0)
       layers:
         - nas_cell:
-            genotype: genotype.reduce if reduces else genotype.normal
+            genotype: space if 'normal' not in genotype else genotype.reduce if reduces else genotype.normal
             out: channels * 2 ** doublings
             reduces: reduces
             after_reduction: i - 1 in reductions

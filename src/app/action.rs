@@ -52,6 +52,10 @@ pub enum Action {
     },
     /// Repeat this run with several seeds
     Seeds { count: u16 },
+    /// Search for cells, with first-order DARTS
+    Search,
+    /// Train the cells on show from scratch, beside the published ones and random ones
+    Contest,
     /// Hide the selected run from the charts, or show it again
     Hide,
     /// Name the selected run; with no name, label it by what differs
@@ -198,6 +202,7 @@ pub enum View {
     Lab,
     Compare,
     Catalogue,
+    Search,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -223,6 +228,9 @@ pub enum Pane {
     Stages,
     Presets,
     Overview,
+    Weights,
+    Cells,
+    Losses,
 }
 
 impl View {
@@ -235,6 +243,7 @@ impl View {
             Self::Inside => &[Pane::Tree, Pane::Image, Pane::Maps, Pane::Filters],
             Self::Data => &[Pane::Samples, Pane::Mistakes, Pane::Confusion],
             Self::Lab => &[Pane::Convolution, Pane::Wiring],
+            Self::Search => &[Pane::Cells, Pane::Weights, Pane::Losses],
             Self::Compare => &[Pane::Stages],
             Self::Catalogue => &[Pane::Presets, Pane::Overview],
         }

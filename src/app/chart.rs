@@ -95,6 +95,9 @@ impl State {
     pub fn plot(&self, pane: Pane, points: usize) -> Plot {
         let groups = self.runs.groups();
         let by_depth = |measure| charts::by_depth(&groups, measure, self.chart.step);
+        if let Some((search, _)) = self.search_run().filter(|_| self.view == View::Search) {
+            return crate::report::cells::losses(&search.run, points);
+        }
         match (pane, self.view) {
             (_, View::Catalogue) => catalogue::plot(&self.catalogue.entries(), self.catalogue.x, self.catalogue.y),
             (Pane::Scatter, _) => charts::scatter(&groups, self.chart.price),

@@ -18,6 +18,10 @@ impl State {
         let file = if file.extension().is_none() { file.with_extension("yaml") } else { file };
         let contents = if extension(&file) == "safetensors" {
             Contents::Weights(self.runs.selected().context("there are no trained weights yet; Space trains")?.id)
+        } else if let Some((supernet, genotype)) =
+            self.found().filter(|_| ExportFormat::of(&file) == Some(ExportFormat::Yaml))
+        {
+            Contents::Text(self.shown.order.model.found_yaml(supernet, &genotype)?)
         } else {
             let format =
                 ExportFormat::of(&file).context("end the name with .yaml, .py, .onnx, .dot or .safetensors")?;
@@ -50,8 +54,7 @@ impl State {
     pub(super) fn keep(&mut self, folder: PathBuf) -> Result<()> {
         ensure!(!self.runs.entries.iter().any(|entry| entry.status.is_active()), "pause the runs first, with Space");
         let is_own = |status: &Status| matches!(status, Status::Paused | Status::Finished);
-        let own =
-            self.runs.entries.iter().filter(|entry| is_own(&entry.status) && !entry.run.metrics.snapshots.is_empty());
+        let own = self.runs.entries.iter().filter(|entry| is_own(&entry.status) && entry.run.metrics.steps() > 0);
         let runs = own.map(|entry| (entry.id, entry.run.clone())).collect_vec();
         ensure!(!runs.is_empty(), "there are no runs of this program's own to keep");
         self.effects.push(Effect::Write(folder, Contents::Runs(runs)));

@@ -31,6 +31,10 @@ impl State {
             (View::Data, _) => "`←` `→` choose an image, and `enter` follows it through the network",
             (View::Lab, Pane::Wiring) => "`←` `→` choose a kind of convolution; `o` changes the number of groups",
             (View::Lab, _) => "the arrows step the kernel, `enter` finishes, and `o` changes the kernel",
+            (View::Search, _) if self.found().is_some() => {
+                "a star marks each edge kept; `w` saves the cells, and `B` tests them"
+            }
+            (View::Search, _) => "`A` searches for cells; each row of a cell is an edge from a dot to a node",
             (View::Compare, _) => "change B with `o` or the toggles, or choose another A with `=`",
             (View::Catalogue, _) => "`enter` opens the network, and `=` compares the open one with another",
         }

@@ -2,7 +2,7 @@
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::View::{self, Catalogue, Compare, Data, Diagnose, Inside, Lab, Network, Runs};
+use super::View::{self, Catalogue, Compare, Data, Diagnose, Inside, Lab, Network, Runs, Search};
 
 pub struct Binding {
     /// Each key's name, and the command that it gives.
@@ -31,13 +31,15 @@ pub const GROUPS: [(&str, &[Binding]); 7] = [
         "Train",
         &[
             bind(&[("space", "train")], "train, pause or resume")
-                .footer("train", &[Network, Runs, Diagnose, Inside, Data]),
+                .footer("train", &[Network, Runs, Diagnose, Inside, Data, Search]),
             bind(&[("r", "toggle residual")], "shortcuts on or off"),
             bind(&[("b", "toggle bn")], "batch norm on or off"),
             bind(&[("z", "toggle zero_init")], "start each residual branch at zero"),
             bind(&[("d", "toggle dropout")], "dropout and stochastic depth on or off"),
             bind(&[("0", "baseline")], "back to the baseline"),
             bind(&[("a", "ablate")], "run every combination of the toggles").footer("ablate", &[Runs]),
+            bind(&[("A", "search")], "search for an architecture").footer("search", &[Search]),
+            bind(&[("B", "contest")], "train its cells beside published and random ones").footer("contest", &[Search]),
             bind(&[("R", "restart")], "train again from the start"),
         ],
     ),
@@ -48,7 +50,7 @@ pub const GROUPS: [(&str, &[Binding]); 7] = [
             bind(&[("o", "options")], "knobs, input size and training settings")
                 .footer("options", &[Network, Runs, Lab, Compare]),
             bind(&[("e", "edit")], "edit the preset in $EDITOR"),
-            bind(&[("w", "prompt save")], "save as a preset, PyTorch, ONNX or weights"),
+            bind(&[("w", "prompt save")], "save as a preset, PyTorch, ONNX or weights").footer("save", &[Search]),
             bind(&[("=", "compare")], "compare with another network").footer("compare with", &[Compare]),
         ],
     ),
@@ -105,11 +107,12 @@ pub const GROUPS: [(&str, &[Binding]); 7] = [
                     ("6", "view lab"),
                     ("7", "view compare"),
                     ("8", "view catalogue"),
+                    ("9", "view search"),
                 ],
                 "go to a view",
             ),
             bind(&[("tab", "focus"), ("shift-tab", "unfocus")], "next and previous pane")
-                .footer("pane", &[Network, Runs, Diagnose, Inside, Data, Lab, Catalogue]),
+                .footer("pane", &[Network, Runs, Diagnose, Inside, Data, Lab, Catalogue, Search]),
             bind(&[("f", "fill")], "let the pane fill the screen").footer("fill", &[Network, Inside, Data]),
             bind(
                 &[("↑", "go up"), ("↓", "go down"), ("k", "go up"), ("j", "go down")],

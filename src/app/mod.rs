@@ -13,6 +13,7 @@ mod options;
 mod outline;
 mod popup;
 mod runs;
+mod search;
 mod training;
 mod update;
 
@@ -59,6 +60,7 @@ pub struct State {
     pub catalogue: CatalogueState,
     pub inside: Inside,
     pub lab: Lab,
+    pub cells: Option<search::Cells>,
     pub course: Option<Course>,
     /// The command being carried out is a lesson's.
     is_scripted: bool,
@@ -102,6 +104,7 @@ impl State {
             catalogue: CatalogueState::default(),
             inside: Inside::default(),
             lab: Lab::default(),
+            cells: None,
             course: None,
             is_scripted: false,
             files_awaited: 0,

@@ -189,11 +189,7 @@ impl State {
         let model = model.map_err(Error::msg);
         match why {
             Opening::Show => {
-                // The data and the machine stay; the rest of the settings are the new preset's own.
-                let mut order = Order::new(model?);
-                order.training = self.shown.order.training.clone();
-                order.training.retain(|key, _| ["data", "device", "threads", "seed"].contains(&key.as_str()));
-                self.open(order)?;
+                self.open(self.fresh_order(model?))?;
                 // A lesson says when to train.
                 self.is_live &= !self.is_scripted;
                 self.follow_change();
@@ -215,6 +211,13 @@ impl State {
             }
         }
         Ok(())
+    }
+
+    /// The data and the machine stay; the rest of the settings are the new model's own.
+    pub(super) fn fresh_order(&self, model: Arc<Model>) -> Order {
+        let mut training = self.shown.order.training.clone();
+        training.retain(|key, _| ["data", "device", "threads", "seed"].contains(&key.as_str()));
+        Order { training, ..Order::new(model) }
     }
 
     pub(super) fn open(&mut self, order: Order) -> Result<()> {

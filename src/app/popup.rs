@@ -81,6 +81,7 @@ impl State {
     pub(super) fn prompt(&self, command: Option<&str>) -> Popup {
         let name = &self.shown.order.model.name;
         let suggestion = match command {
+            Some("save") if self.found().is_some() => "found.yaml".to_owned(),
             Some("save") => format!("my-{name}.yaml"),
             Some("export") => "chart.svg".to_owned(),
             Some("keep") => format!("{name}-runs"),

@@ -45,6 +45,13 @@ impl State {
         self.runs.entries.iter().filter(|entry| test(&entry.status)).map(|entry| entry.id).collect()
     }
 
+    pub(super) fn pause_all(&mut self) {
+        for entry in self.runs.entries.iter_mut().filter(|entry| entry.status.is_active()) {
+            entry.status = Status::Paused;
+            self.effects.push(Effect::Pause(entry.id));
+        }
+    }
+
     /// Makes sure that the network on show has a run, and that it is not paused.
     pub(super) fn train_shown(&mut self) -> Result<()> {
         self.start(self.shown.order.clone(), self.shown.trained.clone().map_err(Error::msg)?, 1);
@@ -65,10 +72,7 @@ impl State {
         if !self.shown.trained.as_ref().is_ok_and(has_run) && !is_busy {
             self.train_shown()?;
         } else if !active.is_empty() {
-            for entry in self.runs.entries.iter_mut().filter(|entry| entry.status.is_active()) {
-                entry.status = Status::Paused;
-                self.effects.push(Effect::Pause(entry.id));
-            }
+            self.pause_all();
         } else if !paused.is_empty() {
             self.resume(&paused);
         } else {

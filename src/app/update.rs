@@ -31,6 +31,7 @@ impl State {
         }
         self.tend_lesson();
         self.inquire();
+        self.tend_cells();
         self.runs.name_models(self.shown.trained.as_ref().ok().map(|trained| trained.traits.model.as_str()));
     }
 
@@ -87,6 +88,8 @@ impl State {
             Action::Train => self.train_or_pause()?,
             Action::Restart => self.restart()?,
             Action::Extend { steps } => self.extend(steps)?,
+            Action::Search => self.search()?,
+            Action::Contest => self.contest()?,
             Action::Ablate => self.ablate()?,
             Action::Vary { pairs, seeds } => self.vary(pairs, seeds)?,
             Action::Seeds { count } => self.vary(Vec::new(), Some(count))?,
@@ -162,7 +165,7 @@ impl State {
     }
 
     /// Goes to the first view that has the pane, if this one has not.
-    fn focus_on(&mut self, pane: Pane) {
+    pub(super) fn focus_on(&mut self, pane: Pane) {
         let mut views = [self.view].into_iter().chain(<View as clap::ValueEnum>::value_variants().iter().copied());
         self.go_to(views.find(|view| view.panes().contains(&pane)).unwrap_or(self.view));
         (self.focus, self.scroll) = (pane, 0);
@@ -201,7 +204,9 @@ impl State {
         match (self.focus, motion) {
             (Pane::Tree, _) => self.outline.go_in_tree(&self.shown, motion),
             (Pane::Table, _) => self.outline.go_in_table(&self.shown, motion),
-            (Pane::Detail | Pane::Stages, _) => self.scroll = motion.moved(self.scroll, 24).unwrap_or(self.scroll),
+            (Pane::Detail | Pane::Stages | Pane::Weights | Pane::Cells | Pane::Losses, _) => {
+                self.scroll = motion.moved(self.scroll, 24).unwrap_or(self.scroll)
+            }
             (Pane::Presets | Pane::Overview, Motion::Enter) => {
                 return self.act(Action::Open { model: self.catalogue.selected_name() });
             }

@@ -10,6 +10,7 @@ mod output;
 mod predict;
 mod results;
 mod runs;
+mod search;
 mod summary;
 mod train;
 mod waiting;
@@ -43,6 +44,8 @@ enum Command {
     Diff(diff::Diff),
     /// Train with no screen
     Train(Box<train::Train>),
+    /// Search for cells with first-order DARTS
+    Search(Box<search::Search>),
     /// Open saved or running runs in the explorer, or print their results
     Runs(runs::Runs),
     /// Classify images, or an .npy batch
@@ -63,6 +66,7 @@ impl Arguments {
             None => self.explore.run(),
             Some(Command::Runs(command)) => command.run(),
             Some(Command::Lesson(command)) => command.run(),
+            Some(Command::Search(command)) => command.run(),
             Some(Command::List(command)) => command.run(),
             Some(Command::Summary(command)) => command.run(),
             Some(Command::Diff(command)) => command.run(),
@@ -85,10 +89,7 @@ impl Arguments {
 
 /// The status is 0 for success, 1 for bad input and 2 for bad usage.
 pub fn main() -> ExitCode {
-    let Err(error) = Arguments::parse().run() else { return ExitCode::SUCCESS };
-    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
+    let Err(error) = Arguments::parse().run().or_else(output::ignore_closed_pipe) else { return ExitCode::SUCCESS };
     if let Some(Signalled { signal, advice }) = error.downcast_ref() {
         advice.iter().for_each(|advice| output::note(advice));
         return ExitCode::from(128 + *signal as u8);

@@ -54,6 +54,15 @@ pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     Ok(out.flush()?)
 }
 
+/// A reader that has seen enough, as `head` does, is no error.
+pub fn ignore_closed_pipe(error: anyhow::Error) -> Result<()> {
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+        Ok(())
+    } else {
+        Err(error)
+    }
+}
+
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(serde_json::to_string(value)? + "\n")
 }

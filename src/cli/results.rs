@@ -73,6 +73,10 @@ impl ResultOptions {
         [&self.curves, &self.stats, &self.figure].into_iter().flatten()
     }
 
+    pub fn is_text(&self) -> bool {
+        self.format.unwrap_or_default() == Format::Text
+    }
+
     pub fn is_given(&self) -> bool {
         self.format.is_some() || self.files().next().is_some()
     }

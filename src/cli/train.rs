@@ -1,6 +1,6 @@
 //! `cnn-tui train`
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -25,47 +25,67 @@ pub struct Train {
     #[arg(required_unless_present = "resume")]
     model: Option<String>,
     #[command(flatten)]
+    training: Training,
+}
+
+impl Train {
+    pub fn run(self) -> Result<()> {
+        let mut tasks =
+            self.training.tasks(self.model.as_deref().unwrap_or(DEFAULT_MODEL), &DataCache::default(), Ok)?;
+        self.training.results.deliver(&self.training.carry_out(&mut tasks)?.iter().collect_vec())
+    }
+}
+
+/// All that `train` and `search` share.
+#[derive(clap::Args)]
+pub struct Training {
+    #[command(flatten)]
     options: ModelOptions,
     #[command(flatten)]
     training: TrainingOptions,
     #[command(flatten)]
     sweep: SweepOptions,
     #[command(flatten)]
-    results: ResultOptions,
+    pub results: ResultOptions,
 }
 
-impl Train {
-    fn tasks(&self) -> Result<Vec<Task>> {
-        let (cache, training) = (DataCache::default(), self.training.overrides());
+impl Training {
+    pub fn tasks(
+        &self,
+        model: &str,
+        cache: &DataCache,
+        adapt: impl FnOnce(Order) -> Result<Order>,
+    ) -> Result<Vec<Task>> {
+        let training = self.training.overrides();
         if let Some(folder) = &self.sweep.resume {
             self.sweep.check_resume(&self.options, &training)?;
-            return with_progress("loading data", |progress| Task::reopen(folder, &training, &cache, progress));
+            return with_progress("loading data", |progress| Task::reopen(folder, &training, cache, progress));
         }
-        let order = Order { training, ..self.options.open(self.model.as_deref().unwrap_or(DEFAULT_MODEL))? };
-        let orders = order.sweep(&self.sweep.vary, self.sweep.seeds.into())?;
-        with_progress("loading data", |progress| Task::prepare(&orders, &cache, progress))
+        let orders =
+            adapt(Order { training, ..self.options.open(model)? })?.sweep(&self.sweep.vary, self.sweep.seeds.into())?;
+        with_progress("loading data", |progress| Task::prepare(&orders, cache, progress))
     }
 
-    pub fn run(self) -> Result<()> {
-        let mut tasks = self.tasks()?;
+    pub fn carry_out(&self, tasks: &mut [Task]) -> Result<Vec<Run>> {
+        for note in tasks.iter().flat_map(|task| task.job.notes()).unique() {
+            output::note(&format!("note: {}", text::plain(&note)));
+        }
+        let count = tasks.len();
         tasks
-            .iter()
-            .flat_map(|task| task.job.notes())
-            .unique()
-            .for_each(|note| output::note(&format!("note: {}", text::plain(&note))));
-        // Files may be asked for inside the run's folder, which does not exist yet.
-        let check = |tasks: &[Task]| {
-            self.results
-                .check()
-                .and_then(|()| tasks.iter().flat_map(|task| &task.save).try_for_each(|path| check_writable(path)))
-        };
-        self.sweep.save.iter().for_each(|path| name_weights(&mut tasks, path));
-        self.sweep.out.iter().try_for_each(std::fs::create_dir_all).ok();
-        check(&tasks)?;
-        self.sweep.out.iter().try_for_each(|path| Task::keep_in(&mut tasks, path))?;
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, task)| task.save = self.sweep.save.as_ref().map(|path| numbered(path, index, count)));
+        // Files may be asked for inside the run's folder, so that comes first. Claiming it reports any failure.
+        self.sweep.out.iter().for_each(|path| _ = std::fs::create_dir_all(path));
+        self.results.check()?;
+        tasks.iter().flat_map(|task| &task.save).try_for_each(|path| check_writable(path))?;
+        self.sweep.out.iter().try_for_each(|path| Task::keep_in(tasks, path))?;
+        Self::watch(tasks, self.sweep.out.as_deref().or(self.sweep.resume.as_deref()))
+    }
 
+    /// Trains the tasks. When they have a `folder`, a signal stops them at a checkpoint there.
+    pub fn watch(tasks: &[Task], folder: Option<&Path>) -> Result<Vec<Run>> {
         let (stop, signal) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
-        let folder = self.sweep.out.as_ref().or(self.sweep.resume.as_ref());
         for number in [SIGINT, SIGTERM].into_iter().filter(|_| folder.is_some()) {
             // A second signal does not wait for the checkpoint.
             signal_hook::flag::register_conditional_default(number, stop.clone())?;
@@ -74,29 +94,28 @@ impl Train {
         }
         let watcher =
             Mutex::new(Watcher { runs: tasks.iter().map(Task::blank_run).collect(), bar: waiting::bar("training") });
-        let trained = run_all(&tasks, &stop, &|index, report| {
+        let trained = run_all(tasks, &stop, &|index, report| {
             watcher.lock().unwrap_or_else(PoisonError::into_inner).take(index, report)
         });
         let Watcher { runs, bar } = watcher.into_inner().unwrap_or_else(PoisonError::into_inner);
         bar.finish_and_clear();
         trained?;
-        let advice = folder.map(|folder| {
-            format!("stopped at a checkpoint; carry on with `cnn-tui train --resume {}`", folder.display())
-        });
+        let advice =
+            folder.map(|folder| format!("stopped at a checkpoint; carry on with --resume {}", folder.display()));
+        // From here on there is nothing to save, so a signal may end the program at once.
+        stop.store(true, Relaxed);
         ensure!(signal.load(Relaxed) == 0, Signalled { signal: signal.load(Relaxed) as i32, advice });
-        self.results.deliver(&runs.iter().collect_vec())
+        Ok(runs)
     }
 }
 
 /// One run takes the name itself; several are numbered in the order of the results.
-fn name_weights(tasks: &mut [Task], path: &Path) {
-    let (count, stem) = (tasks.len(), path.file_stem().unwrap_or_default().to_string_lossy());
-    for (number, task) in (1..).zip(tasks) {
-        task.save = Some(if count == 1 {
-            path.to_owned()
-        } else {
-            path.with_file_name(format!("{stem}-{number}.safetensors"))
-        });
+pub fn numbered(path: &Path, index: usize, count: usize) -> PathBuf {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    if count == 1 {
+        path.to_owned()
+    } else {
+        path.with_file_name(format!("{stem}-{}", index + 1)).with_added_extension(path.extension().unwrap_or_default())
     }
 }
 
@@ -114,7 +133,8 @@ impl Watcher {
             Report::Started(header) => run.header = header,
             Report::Records(records) => {
                 for record in records {
-                    let is_milestone = matches!(record, Record::Validation(_));
+                    let is_milestone = matches!(record, Record::Validation(_))
+                        || matches!(&record, Record::Architecture(found) if found.step % 100 == 1);
                     run.metrics.push(record);
                     if is_milestone && self.bar.is_hidden() {
                         output::note(&status(run, is_sweep));

@@ -8,6 +8,7 @@ mod gpu;
 mod init;
 mod kernels;
 mod memory;
+mod mixing;
 mod plan;
 #[cfg(test)]
 mod tests;
@@ -19,10 +20,11 @@ use anyhow::{Result, bail};
 pub use init::initial_weights;
 pub use kernels::{Images, Pick};
 pub use memory::{estimate_memory, runs_that_fit};
+pub use mixing::Mixing;
 
 use self::cpu::{Cpu, Isa};
 use self::trainer::Trainer;
-use crate::graph::{Graph, NodeId, Weights};
+use crate::graph::{Graph, NodeId, TensorSpec, Weights};
 use crate::run::{Device, LayerStatistics, Optimizer, Settings};
 
 const DEFAULT_THREADS: usize = 4;
@@ -79,6 +81,10 @@ pub trait Engine {
     fn update(&mut self, settings: &Settings, rate: f64, number: u64) -> Result<()>;
     /// For each node of [`Setup::keep`], its values for `picks` as N×C×H×W, using the running statistics.
     fn infer(&mut self, images: &Images, picks: &[Pick]) -> Result<Vec<Vec<f32>>>;
+    /// Sets every element of each trained tensor to one value.
+    fn fill(&mut self, tensors: &[TensorSpec], values: &[f32]) -> Result<()>;
+    /// The sum of each tensor's gradient, which is then zeroed, so that neither clipping nor momentum sees it.
+    fn take_gradient_sums(&mut self, tensors: &[TensorSpec]) -> Result<Vec<f32>>;
     /// The weights, and if asked the optimizer's state beside them.
     fn weights(&mut self, with_optimizer: bool) -> Result<Weights>;
     /// Takes what [`weights`](Self::weights) gives. Every tensor of the graph must be there, in its shape.

@@ -34,11 +34,11 @@ pub struct Trainer<K: Kernels> {
     kernels: K,
 }
 
-fn failed(error: impl std::fmt::Display) -> anyhow::Error {
+pub(super) fn failed(error: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("the device failed: {error}")
 }
 
-fn zeros<D: Device<f32>>(device: &D, len: usize) -> Result<<D as Storage<f32>>::Vec> {
+pub(super) fn zeros<D: Device<f32>>(device: &D, len: usize) -> Result<<D as Storage<f32>>::Vec> {
     // Some devices cannot allocate nothing.
     Storage::<f32>::try_alloc_len(device, len.max(1)).map_err(failed)
 }
@@ -155,6 +155,23 @@ impl<K: Kernels> Engine for Trainer<K> {
             }
         }
         Ok(kept)
+    }
+
+    fn fill(&mut self, tensors: &[TensorSpec], values: &[f32]) -> Result<()> {
+        let mut flat = self.kernels.download(&self.store.parameters)?;
+        tensors
+            .iter()
+            .zip(values)
+            .for_each(|(spec, &value)| self.parameters.each_element(spec, |_, ours| flat[ours] = value));
+        self.kernels.upload(&flat, &mut self.store.parameters)
+    }
+
+    fn take_gradient_sums(&mut self, tensors: &[TensorSpec]) -> Result<Vec<f32>> {
+        let (mut flat, mut sums) = (self.kernels.download(&self.store.gradients)?, vec![0.0; tensors.len()]);
+        tensors.iter().zip(&mut sums).for_each(|(spec, sum)| {
+            self.parameters.each_element(spec, |_, ours| *sum += std::mem::take(&mut flat[ours]))
+        });
+        self.kernels.upload(&flat, &mut self.store.gradients).map(|()| sums)
     }
 
     fn weights(&mut self, with_optimizer: bool) -> Result<Weights> {

@@ -33,6 +33,10 @@ impl Builder {
         &self.graph.nodes[id].shape
     }
 
+    pub fn op(&self, id: NodeId) -> &Op {
+        &self.graph.nodes[id].op
+    }
+
     /// The dotted name that `name` would get in the open scope.
     pub fn path_for(&self, name: &str) -> String {
         match (self.graph.scopes[self.current].path.as_str(), name) {

@@ -34,6 +34,11 @@ impl ExportFormat {
 
 impl Model {
     pub fn export(&self, network: &Network, format: ExportFormat) -> Result<Vec<u8>> {
+        let is_exact = network.space.is_none() || matches!(format, ExportFormat::Yaml | ExportFormat::Dot);
+        anyhow::ensure!(
+            is_exact,
+            "a supernet's softmax weights are not part of its layers; export the cells that `search -o` finds"
+        );
         let title = self.title(network);
         Ok(match format {
             ExportFormat::Pytorch => pytorch::source(&network.graph, &title, &self.about().idea)?.into_bytes(),

@@ -51,7 +51,7 @@ fn chosen(import: &Import, choices: &Choices) -> Result<(Imported, Toggles, usiz
 pub(super) fn build(import: &Import, choices: &Choices) -> Result<(preset::Network, Vec<String>)> {
     let (Imported { graph, notes }, toggles, classes) = chosen(import, choices)?;
     let (graph, toggles) = graph.toggled(toggles).map_err(Error::msg)?;
-    Ok((preset::Network { graph, knobs: vec![], toggles, classes, recipe: Settings::default() }, notes))
+    Ok((preset::Network { graph, knobs: vec![], toggles, classes, recipe: Settings::default(), space: None }, notes))
 }
 
 pub(super) fn to_yaml(import: &Import, about: &About, choices: &Choices) -> Result<String> {

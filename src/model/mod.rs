@@ -4,6 +4,7 @@ mod export;
 mod imported;
 mod order;
 mod record;
+mod search;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,13 +17,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::formats::onnx::{Import, is_onnx};
 use crate::formats::weights::WeightsFile;
-use crate::graph::{Graph, Shape, Toggle, ToggleState, Weights};
+use crate::graph::{Graph, Shape, Space, Toggle, ToggleState, Weights};
 use crate::preset::{self, About, Choices, Knob, Preset};
 use crate::run::{Overrides, Settings, Traits};
 use crate::text;
 use crate::yaml::File;
 
 pub const DEFAULT_MODEL: &str = "mini-resnet";
+/// The skeleton that a search uses unless it is given another.
+pub const SEARCH_MODEL: &str = "nasnet-mini";
 /// Above this, a network is too large to train live on a CPU.
 pub const LIVE_MACS: u64 = 50_000_000;
 
@@ -84,6 +87,8 @@ pub struct Network {
     pub classes: usize,
     pub recipe: Settings,
     pub choices: Choices,
+    /// What its cells mix, if it is a supernet.
+    pub space: Option<Space>,
     /// The preset is only a block, and a pooled linear head has been put after it.
     pub has_added_head: bool,
     /// What a user should know about an import at this input, with these classes.
@@ -140,12 +145,16 @@ impl Model {
         }
     }
 
+    fn preset(&self) -> Option<&Preset> {
+        if let Source::Preset(preset) = &self.source { Some(preset) } else { None }
+    }
+
     pub fn has_mini(&self) -> bool {
-        matches!(&self.source, Source::Preset(preset) if preset.has_mini())
+        self.preset().is_some_and(Preset::has_mini)
     }
 
     pub fn has_knob(&self, name: &str) -> bool {
-        matches!(&self.source, Source::Preset(preset) if preset.has_knob(name))
+        self.preset().is_some_and(|preset| preset.has_knob(name))
     }
 
     /// The user's files that it was read from.
@@ -222,7 +231,7 @@ impl Model {
             choices.input = Some([data.channels, height, width]);
         }
 
-        let (preset::Network { graph, knobs, toggles, classes, recipe }, notes) = match &self.source {
+        let (preset::Network { graph, knobs, toggles, classes, recipe, space }, notes) = match &self.source {
             Source::Preset(preset) => (preset.build(&choices)?, vec![]),
             Source::Onnx(_, import) => imported::build(import, &choices)?,
         };
@@ -240,6 +249,7 @@ impl Model {
             classes,
             recipe,
             choices,
+            space,
             has_added_head,
             notes,
         })

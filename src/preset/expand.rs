@@ -9,7 +9,7 @@ use super::blocks::Library;
 use super::names::Names;
 use super::{joins, leaves};
 use crate::expr::{Env, as_list};
-use crate::graph::{Builder, Graph, INPUT, MAX_LAYERS, NodeId, Op, ScopeHead, ScopeKind, Shape};
+use crate::graph::{Builder, Graph, INPUT, MAX_LAYERS, NodeId, Op, ScopeHead, ScopeKind, Shape, Space};
 use crate::text;
 use crate::yaml::{self, Place, Result, Yaml};
 
@@ -39,6 +39,8 @@ pub(super) struct Expander<'a> {
     pub last: NodeId,
     /// What the latest cell read: the next one's state 0.
     pub last_cell_input: Option<NodeId>,
+    /// The search space, once a cell has had one.
+    pub space: Option<Space>,
     pub library: Library<'a>,
     /// The user's own file, to point at a word that reached an error through a variable.
     own: &'a Yaml,
@@ -50,11 +52,12 @@ pub(super) struct Expander<'a> {
     work: usize,
 }
 
-pub(super) fn expand(document: &Yaml, own: &Yaml, input: Shape, env: &Env) -> Result<Graph> {
+pub(super) fn expand(document: &Yaml, own: &Yaml, input: Shape, env: &Env) -> Result<(Graph, Option<Space>)> {
     let mut expander = Expander {
         builder: Builder::new(input),
         last: INPUT,
         last_cell_input: None,
+        space: None,
         library: Library::new(document, env)?,
         own,
         names: vec![Names::default()],
@@ -68,7 +71,7 @@ pub(super) fn expand(document: &Yaml, own: &Yaml, input: Shape, env: &Env) -> Re
     if expander.last == INPUT {
         return Err(layers.error("the network has no layers"));
     }
-    Ok(expander.builder.finish(vec![expander.last]))
+    Ok((expander.builder.finish(vec![expander.last]), expander.space))
 }
 
 impl Expander<'_> {

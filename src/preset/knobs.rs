@@ -68,12 +68,15 @@ impl Knob {
         shown(&self.value)
     }
 
+    /// What the chosen option stands for, when the options are written as a map.
+    pub(super) fn meaning(&self) -> Option<&Yaml> {
+        let index = self.options.iter().position(|option| *option == self.value)?;
+        Some(&self.meanings.as_ref()?.as_map()?.get_index(index)?.1.value)
+    }
+
     /// What expressions see under the knob's name.
     pub(super) fn variable(&self) -> yaml::Result<Value> {
-        let index = self.options.iter().position(|option| *option == self.value);
-        let meaning =
-            self.meanings.as_ref().and_then(Yaml::as_map).zip(index).and_then(|(map, index)| map.get_index(index));
-        meaning.map_or(Ok(self.value.clone()), |(_, entry)| literal(&entry.value))
+        self.meaning().map_or(Ok(self.value.clone()), literal)
     }
 
     /// The values that it takes, if it takes only some.

@@ -6,6 +6,7 @@ mod catalogue;
 mod cell;
 mod document;
 mod expand;
+mod genotypes;
 mod joins;
 mod knobs;
 mod leaves;
@@ -15,10 +16,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use catalogue::{built_in_file, built_in_folder, names};
+pub use genotypes::{GENOTYPE, SEARCH, genotypes_text};
 pub use knobs::Knob;
 
 use crate::expr::Env;
-use crate::graph::{Graph, Shape, Toggle, ToggleState, Toggles};
+use crate::graph::{Graph, Shape, Space, Toggle, ToggleState, Toggles};
 use crate::run::{Overrides, Settings};
 use crate::text;
 use crate::yaml::{self, File, Value, Yaml};
@@ -62,6 +64,8 @@ pub struct Network {
     pub toggles: [ToggleState; 4],
     pub classes: usize,
     pub recipe: Settings,
+    /// What its cells mix, if it is a supernet.
+    pub space: Option<Space>,
 }
 
 impl Preset {
@@ -77,6 +81,10 @@ impl Preset {
     pub fn parse(file: &Arc<File>) -> yaml::Result<Self> {
         let mut files = Vec::new();
         let (own, full) = document::load(file, &mut files)?;
+        Self::from_document(own, full, files)
+    }
+
+    fn from_document(own: Yaml, full: Yaml, files: Vec<Arc<File>>) -> yaml::Result<Self> {
         for key in ["input", "layers"] {
             full.need(key, "a preset")?;
         }
@@ -131,9 +139,18 @@ impl Preset {
         let graph = values
             .env(document)
             .and_then(|env| expand::expand(document, &self.own, input(document, &env, choices)?, &env));
-        let graph = graph.map_err(|error| error.seen_from(self.caller()))?;
+        let (graph, space) = graph.map_err(|error| error.seen_from(self.caller()))?;
         let (graph, toggles) = graph.toggled(values.toggles).map_err(|message| self.caller().error(message))?;
-        Ok(Network { graph, knobs: values.knobs, toggles, classes: values.classes, recipe: recipe(document)? })
+        // A knob's option may bring a recipe of its own, as a search does.
+        let recipe = recipe(
+            values
+                .knobs
+                .iter()
+                .filter_map(Knob::meaning)
+                .find(|meaning| meaning.get("train").is_some())
+                .unwrap_or(document),
+        )?;
+        Ok(Network { graph, knobs: values.knobs, toggles, classes: values.classes, recipe, space })
     }
 
     /// One file that gives this preset with `choices` as its defaults, and needs no other file of the user's.

@@ -1,6 +1,7 @@
 //! Tables, JSON, charts and pictures, shared by the screen and the commands.
 
 pub mod catalogue;
+pub mod cells;
 pub mod charts;
 pub mod diff;
 pub mod explain;

@@ -78,7 +78,9 @@ pub fn readings(runs: &[&Run]) -> String {
     let lines = by_label(runs)
         .into_iter()
         .filter_map(|seeds| Some(format!("{}: {}\n", seeds[0].label, seeds[0].reading()?.text)));
-    format!("\n{}", lines.format(""))
+    Some(lines.collect::<String>())
+        .filter(|lines| !lines.is_empty())
+        .map_or_else(String::new, |lines| format!("\n{lines}"))
 }
 
 /// The shortest decimal that is still the same single-precision number; `null` if it is not finite.
@@ -101,6 +103,7 @@ pub fn json(runs: &[&Run]) -> Value {
             "val_accuracy": metrics.val_accuracy().map(|accuracy| number(accuracy as f32)),
             "diverged_at": metrics.diverged_at(),
             "reading": run.reading().map(|reading| json!({"faults": reading.faults, "text": reading.text})),
+            "genotype": run.genotype().as_ref().map(super::cells::json),
             "validations": metrics.validations.iter().map(|found| json!({"step": found.step, "loss": number(found.loss), "accuracy": number(found.accuracy)})).collect_vec(),
         })
     };

@@ -21,6 +21,7 @@ pub enum Record {
     },
     Validation(Validation),
     Snapshot(Snapshot),
+    Architecture(Architecture),
 }
 
 /// What is known of a run before its first step.
@@ -35,6 +36,18 @@ pub struct Header {
     pub layers: Vec<String>,
     /// Whether the network has running statistics.
     pub has_batch_norm: bool,
+    /// For a search, its nodes and its operations.
+    pub search: Option<(usize, Vec<String>)>,
+}
+
+/// Where a search stands.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Architecture {
+    pub step: u64,
+    /// On a batch from the architecture's half of the data.
+    pub loss: f32,
+    /// Each operation's share of each edge.
+    pub weights: Vec<f32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -91,6 +104,7 @@ pub struct Metrics {
     pub times: Vec<f64>,
     pub validations: Vec<Validation>,
     pub snapshots: Vec<Snapshot>,
+    pub architectures: Vec<Architecture>,
 }
 
 /// The steps that a "final" figure averages over.
@@ -106,6 +120,7 @@ impl Metrics {
             }
             Record::Validation(validation) => self.validations.push(validation),
             Record::Snapshot(snapshot) => self.snapshots.push(snapshot),
+            Record::Architecture(architecture) => self.architectures.push(architecture),
         }
     }
 
@@ -140,7 +155,9 @@ impl Metrics {
             steps.map(|(before, &loss, &accuracy, &seconds)| ((before, 2), Record::Step { loss, accuracy, seconds }));
         let validations = self.validations.iter().map(|found| ((found.step, 0), Record::Validation(*found)));
         let snapshots = self.snapshots.iter().map(|snapshot| ((snapshot.step, 1), Record::Snapshot(snapshot.clone())));
-        let mut records: Vec<_> = steps.chain(validations).chain(snapshots).collect();
+        let architectures =
+            self.architectures.iter().map(|found| ((found.step, 0), Record::Architecture(found.clone())));
+        let mut records: Vec<_> = steps.chain(validations).chain(snapshots).chain(architectures).collect();
         records.sort_by_key(|(place, _)| *place);
         records.into_iter().map(|(_, record)| record).collect()
     }

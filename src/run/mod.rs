@@ -10,11 +10,13 @@ mod sweep;
 
 pub use inspection::{Inspection, Planes, Sample, Survey, Window};
 pub use labels::{Traits, labels, relabel};
-pub use metrics::{Header, LayerStatistics, Memory, Metrics, Record, Snapshot, Validation};
+pub use metrics::{Architecture, Header, LayerStatistics, Memory, Metrics, Record, Snapshot, Validation};
 pub use reading::{Fault, Reading};
 pub use series::Series;
 pub use settings::{Device, Length, Optimizer, Overrides, Schedule, Settings};
 pub use sweep::{assignment, combinations};
+
+use crate::graph::{Genotype, Space};
 
 /// A run as the reports see it.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -29,6 +31,18 @@ pub struct Run {
 }
 
 impl Run {
+    /// What it chooses among, if it is a search.
+    pub fn space(&self) -> Option<Space> {
+        self.header.search.clone().map(|(nodes, operations)| Space { nodes, operations })
+    }
+
+    /// The cells that a search has found so far.
+    pub fn genotype(&self) -> Option<Genotype> {
+        let (space, weights) = (self.space()?, &self.metrics.architectures.last()?.weights);
+        (space.nodes <= weights.len() && weights.len() == space.weights_len() && space.real_operations().count() > 0)
+            .then(|| space.strongest(weights))
+    }
+
     /// How much of it is over, from 0 to 1.
     pub fn progress(&self) -> f64 {
         let Self { settings, metrics, .. } = self;

@@ -74,6 +74,7 @@ impl Journal {
                 Record::Validation(found) => {
                     (found.step, named(&[("loss/validation", found.loss), ("accuracy/validation", found.accuracy)]))
                 }
+                Record::Architecture(found) => (found.step, named(&[("loss/architecture", found.loss)])),
                 Record::Snapshot(snapshot) => {
                     let layers = self.layers.iter().zip(&snapshot.layers).flat_map(|(name, layer)| {
                         [

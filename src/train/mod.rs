@@ -6,6 +6,7 @@ mod inspect;
 mod job;
 mod journal;
 pub mod predict;
+mod search;
 mod session;
 mod sweep;
 mod worker;

@@ -8,19 +8,25 @@ use rand_pcg::Pcg64Mcg;
 
 use super::Job;
 use super::inspect::spread_over;
+use super::search::Search;
 use crate::data::{Sampler, Split};
 use crate::engine::{self, Batch, Engine, Images, Outcome, Pick};
 use crate::graph::{Op, Weights};
-use crate::run::{Header, Length, Record, Snapshot, Validation};
+use crate::run::{Architecture, Header, Length, Record, Snapshot, Validation};
 use crate::text;
 
 /// Images that a validation in mid-run looks at. The last one takes them all.
 const QUICK_VALIDATION: usize = 512;
 
+/// Steps between the records of a search's weights.
+const ARCHITECTURE_EVERY: u64 = 5;
+
 pub struct Session {
     pub job: Job,
     engine: Box<dyn Engine>,
-    sampler: Sampler,
+    search: Option<Search>,
+    /// One for the training images, or for a search, one for each half of them.
+    samplers: Vec<Sampler>,
     train_images: Images,
     steps: u64,
     /// Spent on steps, so neither pauses nor validation count.
@@ -44,10 +50,26 @@ impl Session {
 
     fn with_weights(job: Job, weights: impl FnOnce(&Job) -> Weights) -> Result<Self> {
         let mut engine = engine::open(&job.setup())?;
-        engine.load(&weights(&job))?;
-        let (sampler, train_images) =
-            (Sampler::new(job.data.train.len(), job.settings.seed), job.images(&job.data.train));
-        Ok(Self { job, engine, sampler, train_images, steps: 0, seconds: 0.0, is_over: false, has_diverged: false })
+        let weights = weights(&job);
+        engine.load(&weights)?;
+        let search =
+            job.network.space.as_ref().map(|space| Search::new(&job, space, &weights, engine.as_mut())).transpose()?;
+        let parts = search
+            .as_ref()
+            .map_or_else(|| vec![job.data.train.len()], |search| search.halves.iter().map(Vec::len).collect());
+        let (samplers, train_images) =
+            (parts.into_iter().map(|len| Sampler::new(len, job.settings.seed)).collect(), job.images(&job.data.train));
+        Ok(Self {
+            job,
+            engine,
+            search,
+            samplers,
+            train_images,
+            steps: 0,
+            seconds: 0.0,
+            is_over: false,
+            has_diverged: false,
+        })
     }
 
     pub fn header(&self) -> Header {
@@ -58,6 +80,7 @@ impl Session {
             classes: self.job.data.classes.len(),
             device: self.engine.describe(),
             layers: graph.taps().iter().map(|tap| graph.nodes[tap.layer].path.clone()).collect(),
+            search: self.job.network.space.clone().map(|space| (space.nodes, space.operations)),
             has_batch_norm: graph.nodes.iter().any(|node| matches!(node.op, Op::BatchNorm(_))),
         }
     }
@@ -72,7 +95,9 @@ impl Session {
 
     pub fn state(&mut self) -> Result<State> {
         let Self { steps, seconds, is_over, has_diverged, .. } = *self;
-        Ok(State { steps, seconds, is_over, has_diverged, weights: self.engine.weights(true)? })
+        let mut weights = self.engine.weights(true)?;
+        weights.extend(self.search.as_ref().map(Search::state));
+        Ok(State { steps, seconds, is_over, has_diverged, weights })
     }
 
     /// Takes one step, with whatever measuring is due, and adds what it found to `records`.
@@ -82,7 +107,7 @@ impl Session {
         } else if self.steps == 0 {
             // A run of no steps still measures its start, but must leave the running statistics as they were.
             let before = self.engine.weights(false)?;
-            self.differentiate(records)?;
+            self.differentiate(0, records)?;
             self.engine.load(&before)?;
         }
         if self.is_over {
@@ -93,7 +118,8 @@ impl Session {
             Length::Steps(steps) => (steps / 10).clamp(25, 500),
             Length::Seconds(_) => 100,
         });
-        if self.is_over || every > 0 && self.steps.is_multiple_of(every) {
+        // A search never sees the validation data, so that it can judge what the search finds.
+        if self.search.is_none() && (self.is_over || every > 0 && self.steps.is_multiple_of(every)) {
             records.push(Record::Validation(self.validate()?));
         }
         Ok(())
@@ -101,13 +127,16 @@ impl Session {
 
     fn step(&mut self, records: &mut Vec<Record>) -> Result<()> {
         let began = Instant::now();
-        let (loss, accuracy) = self.differentiate(records)?;
+        let architecture_loss = self.learn_architecture()?;
+        let (loss, accuracy) = self.differentiate(0, records)?;
         let rate = self.job.settings.rate(self.steps, self.seconds);
         self.steps += 1;
         self.has_diverged = !loss.is_finite();
         self.is_over = self.has_diverged;
         if !self.is_over {
+            self.search.as_ref().map(|search| search.take_gradient(self.engine.as_mut())).transpose()?;
             self.engine.update(&self.job.settings, rate, self.steps)?;
+            self.search.iter().try_for_each(|search| search.hold(self.engine.as_mut()))?;
         }
         self.seconds += began.elapsed().as_secs_f64();
         records.push(Record::Step {
@@ -115,27 +144,42 @@ impl Session {
             accuracy,
             seconds: self.seconds,
         });
+        let is_due =
+            self.steps % ARCHITECTURE_EVERY == 1 || self.job.settings.progress(self.steps, self.seconds) >= 1.0;
+        if let Some((search, loss)) =
+            self.search.as_ref().zip(architecture_loss).filter(|_| is_due && !self.has_diverged)
+        {
+            records.push(Record::Architecture(Architecture { step: self.steps, loss, weights: search.weights() }));
+        }
         Ok(())
     }
 
-    /// The next batch's loss and accuracy.
-    fn differentiate(&mut self, records: &mut Vec<Record>) -> Result<(f32, f32)> {
+    /// In a search, the architecture takes its step first, on the second half of the data. Gives its loss there.
+    fn learn_architecture(&mut self) -> Result<Option<f32>> {
+        let loss =
+            self.search.is_some().then(|| self.differentiate(1, &mut Vec::new())).transpose()?.map(|(loss, _)| loss);
+        self.search.as_mut().map(|search| search.learn(self.engine.as_mut(), self.steps + 1)).transpose()?;
+        Ok(loss)
+    }
+
+    /// The loss and accuracy of the next batch from a part of the training images.
+    fn differentiate(&mut self, part: usize, records: &mut Vec<Record>) -> Result<(f32, f32)> {
         let (settings, step) = (&self.job.settings, self.steps);
-        let mut random = Pcg64Mcg::seed_from_u64(text::seed_from(settings.seed, "step").wrapping_add(step));
-        let seed = random.random();
-        let reach = settings.crop as i32;
-        let pick = |index| Pick {
-            index,
+        let mut random =
+            Pcg64Mcg::seed_from_u64(text::seed_from(settings.seed, &format!("step {step} of part {part}")));
+        let (seed, reach) = (random.random(), settings.crop as i32);
+        let pick = |drawn: u32| Pick {
+            index: self.search.as_ref().map_or(drawn, |search| search.halves[part][drawn as usize]),
             flip: settings.flip && random.random(),
             offset: [(); 2].map(|()| random.random_range(-reach..=reach)),
         };
-        let picks: Vec<Pick> = self.sampler.batch(step, settings.batch).into_iter().map(pick).collect();
+        let picks: Vec<Pick> = self.samplers[part].batch(step, settings.batch).into_iter().map(pick).collect();
         let labels = labels(&self.job.data.train, &picks);
 
         // Often at first, when things change fastest, and then ever more rarely.
-        let measure = step <= 2 || step == 5 || step.is_multiple_of(10 << (step / 100).max(1).ilog2().min(6));
+        let is_due = step <= 2 || step == 5 || step.is_multiple_of(10 << (step / 100).max(1).ilog2().min(6));
         let batch = Batch { images: &self.train_images, picks: &picks, labels: &labels, seed };
-        let Outcome { loss, logits, layers } = self.engine.differentiate(&batch, measure)?;
+        let Outcome { loss, logits, layers } = self.engine.differentiate(&batch, is_due && self.search.is_none())?;
         records.extend(layers.map(|layers| Record::Snapshot(Snapshot { step, layers })));
         Ok((loss, score(&logits, &labels).1))
     }

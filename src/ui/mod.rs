@@ -18,6 +18,7 @@ mod picture;
 mod plot;
 mod popups;
 mod runs;
+mod search;
 mod table;
 mod tree;
 
@@ -80,6 +81,9 @@ fn draw_pane(state: &State, pane: Pane, area: Rect, look: Look, buffer: &mut Buf
         Pane::Confusion => data::draw_confusion(state, area, buffer),
         Pane::Convolution => lab::draw(state, area, look, buffer),
         Pane::Wiring => lab::draw_wiring(state, area, buffer),
+        Pane::Weights => search::draw_weights(state, area, look, buffer),
+        Pane::Cells => search::draw_cells(state, area, buffer),
+        Pane::Losses => search::draw_losses(state, area, look, buffer),
         Pane::Stages => compare::draw(state, area, buffer),
         Pane::Presets => catalogue::draw(state, area, buffer),
         Pane::Overview => catalogue::draw_overview(state, area, look, buffer),
@@ -164,9 +168,14 @@ fn arrange(state: &State, area: Rect) -> Vec<(Pane, Rect)> {
         View::Lab if is_large && area.height >= 34 => {
             [Pane::Convolution, Pane::Wiring].into_iter().zip(above(area, Length(area.height - 14))).collect()
         }
+        View::Search if is_large && area.height >= 32 => {
+            let [weights, below] = above(area, Length(18));
+            let [cells, losses] = beside(below, Length(66));
+            vec![(Pane::Weights, weights), (Pane::Cells, cells), (Pane::Losses, losses)]
+        }
         View::Catalogue if is_large => {
             [Pane::Presets, Pane::Overview].into_iter().zip(beside(area, Length(66))).collect()
         }
-        View::Data | View::Lab | View::Catalogue | View::Compare => vec![(state.focus, area)],
+        View::Data | View::Lab | View::Catalogue | View::Compare | View::Search => vec![(state.focus, area)],
     }
 }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use anyhow::Context;
 pub use error::{Error, Result};
 use indexmap::IndexMap;
+pub use write::quoted;
 
 use crate::text;
 

@@ -56,7 +56,8 @@ impl Yaml {
     }
 }
 
-fn quoted(text: &str) -> String {
+/// A scalar as it must be written inside brackets or braces.
+pub fn quoted(text: &str) -> String {
     let is_simple = |c: char| c.is_alphanumeric() || " _.+-*/()=<".contains(c);
     let starts_well = text.starts_with(|c: char| c.is_alphanumeric() || c == '_') && !text.ends_with(' ');
     if starts_well && text.chars().all(is_simple) && !text.eq_ignore_ascii_case("null") {

@@ -76,6 +76,8 @@ fn measured(seeds: &[&Run]) -> Value {
     let figures = [
         ("loss", runs::loss(seeds).map(|loss| loss.mean.into())),
         ("accuracy", runs::accuracy(seeds).map(|accuracy| accuracy.mean.into())),
+        ("lowest", runs::accuracy(seeds).map(|accuracy| accuracy.low.into())),
+        ("highest", runs::accuracy(seeds).map(|accuracy| accuracy.high.into())),
         ("seconds", mean(&|run| Some(run.metrics.seconds()))),
         ("steps", Some(seeds[0].metrics.steps().into())),
         ("params", Some(seeds[0].header.params.into())),

@@ -138,6 +138,14 @@ impl Recorder<'_> {
                 Value { x: self.map(first), affine, addend: None, owns_x }
             }
             Op::Add => node.inputs[1..].iter().fold(self.values[first], |sum, &other| {
+                // A long sum rides on each term's own batch norm in turn, rather than taking a pass for each addition.
+                let term = self.values[other];
+                if (sum.addend.is_some() || sum.affine == Affine::None)
+                    && term.affine != Affine::None
+                    && term.addend.is_none()
+                {
+                    return Value { addend: Some(self.finish(sum, None)), ..term };
+                }
                 let addend = Some(self.map(other));
                 let sum = if sum.addend.is_some() { Value::of(self.finish(sum, None)) } else { sum };
                 Value { addend, ..sum }
