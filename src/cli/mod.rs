@@ -56,6 +56,8 @@ enum Command {
     Lesson(lesson::Learn),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of presets, for editors
+    Schema,
     /// Print the manual page, in roff
     Man,
 }
@@ -78,13 +80,38 @@ impl Arguments {
                 clap_complete::generate(shell, &mut Self::command(), "cnn-tui", &mut script);
                 output::print(script)
             }
-            Some(Command::Man) => {
-                let mut page = Vec::new();
-                clap_mangen::Man::new(Self::command()).render(&mut page)?;
-                output::print(page)
-            }
+            Some(Command::Schema) => output::print(format!("{:#}\n", crate::preset::schema())),
+            Some(Command::Man) => output::print(manual()?),
         }
     }
+}
+
+/// The whole command line, for checking the examples in the docs.
+pub fn command() -> clap::Command {
+    Arguments::command()
+}
+
+/// One page for all the commands, so that it installs as one file.
+fn manual() -> Result<Vec<u8>> {
+    let (mut page, mut whole) = (Vec::new(), command().disable_help_subcommand(true));
+    whole.build();
+    let top = clap_mangen::Man::new(whole.clone());
+    top.render_title(&mut page)?;
+    top.render_name_section(&mut page)?;
+    top.render_synopsis_section(&mut page)?;
+    top.render_description_section(&mut page)?;
+    top.render_options_section(&mut page)?;
+    for command in whole.get_subcommands() {
+        let mut options = Vec::new();
+        clap_mangen::Man::new(command.clone()).render_options_section(&mut options)?;
+        let (name, about) =
+            (command.get_name().to_uppercase(), command.get_about().map(ToString::to_string).unwrap_or_default());
+        page.extend(
+            format!(".SH \"CNN-TUI {name}\"\n{about}\n{}", String::from_utf8(options)?.replace("\n.SH ", "\n.SS "))
+                .bytes(),
+        );
+    }
+    Ok(page)
 }
 
 /// The status is 0 for success, 1 for bad input and 2 for bad usage.

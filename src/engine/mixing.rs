@@ -1,7 +1,9 @@
 //! A search's architecture weights: a softmax over each row of a small table, learned by dfdx's Adam.
 
 use anyhow::Result;
-use dfdx::prelude::{AdamConfig, Axis, Backward, Cpu, Storage, SumTo, Tensor, TensorFromVec, Trace, WeightDecay};
+use dfdx::prelude::{
+    AdamConfig, Axis, Backward, Cpu, HasShape, Storage, SumTo, Tensor, TensorFromVec, Trace, WeightDecay,
+};
 
 use super::trainer::{failed, zeros};
 
@@ -36,18 +38,15 @@ impl Mixing {
         self.logits.clone().softmax::<Axis<1>>().as_vec()
     }
 
-    /// Takes update `number` from the loss's gradient in each weight, and gives its gradient in each logit.
-    pub fn update(&mut self, gradient: Vec<f32>, number: u64) -> Result<Vec<f32>> {
-        let gradient =
-            self.device.try_tensor_from_vec(gradient, *dfdx::prelude::HasShape::shape(&self.logits)).map_err(failed)?;
+    /// Takes update `number` from the loss's gradient in each weight.
+    pub fn update(&mut self, gradient: Vec<f32>, number: u64) -> Result<()> {
+        let gradient = self.device.try_tensor_from_vec(gradient, *self.logits.shape()).map_err(failed)?;
         let mut gradients = (self.logits.leaky_trace().softmax::<Axis<1>>() * gradient)
             .sum::<(), _>()
             .try_backward()
             .map_err(failed)?;
         let (gradient, [first, second]) =
             (gradients.get_or_alloc_mut(&self.logits).map_err(failed)?, &mut self.moments);
-        ADAM.try_update(number.min(i32::MAX as u64) as i32, &mut self.logits, first, second, gradient)
-            .map_err(failed)?;
-        Ok(gradient.to_vec())
+        ADAM.try_update(number.min(i32::MAX as u64) as i32, &mut self.logits, first, second, gradient).map_err(failed)
     }
 }

@@ -101,3 +101,11 @@ fn parameters(body: &Yaml) -> Result<Vec<(&str, Option<&Yaml>)>> {
     }
     Ok(parameters)
 }
+
+/// Each shared block's name, its idea and its arguments.
+pub(super) fn shared() -> impl Iterator<Item = (&'static str, String, Vec<&'static str>)> {
+    SHARED.iter().map(|(name, entry)| {
+        let arguments = parameters(&entry.value).unwrap_or_default().into_iter().map(|(name, _)| name);
+        (name.as_str(), entry.value.prose("about").unwrap_or_default(), arguments.collect())
+    })
+}

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::catalogue;
 use crate::yaml::{Entry, File, Result, Value, Yaml};
 
-pub(super) const KEYS: [&str; 16] = [
-    "name", "about", "year", "source", "differs", "extends", "use", "input", "classes", "knobs", "set", "let",
-    "blocks", "layers", "train", "mini",
+pub(super) const KEYS: [&str; 15] = [
+    "about", "year", "source", "differs", "extends", "use", "input", "classes", "knobs", "set", "let", "blocks",
+    "layers", "train", "mini",
 ];
-const MINI_KEYS: [&str; 7] = ["input", "classes", "set", "let", "blocks", "layers", "train"];
+pub(super) const MINI_KEYS: [&str; 7] = ["input", "classes", "set", "let", "blocks", "layers", "train"];
 const MAX_FILES: usize = 64;
 
 /// A file's own contents, and those on top of what it extends and uses. Adds each file read to `files`.

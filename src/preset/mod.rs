@@ -11,6 +11,7 @@ mod joins;
 mod knobs;
 mod leaves;
 mod names;
+mod schema;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 pub use catalogue::{built_in_file, built_in_folder, names};
 pub use genotypes::{GENOTYPE, SEARCH, genotypes_text};
 pub use knobs::Knob;
+pub use schema::schema;
 
 use crate::expr::Env;
 use crate::graph::{Graph, Shape, Space, Toggle, ToggleState, Toggles};

@@ -30,9 +30,9 @@ pub fn heat(share: f32) -> Rgb {
     }
 }
 
-/// Blue below zero and orange above, with blue the darker.
+/// Blue below zero, dark at zero and orange above.
 pub fn signed(share: f32) -> Rgb {
-    mixed([0.4; 3], if share < 0.0 { [0.0, 0.15, 0.75] } else { [1.0, 0.8, 0.35] }, share.abs())
+    mixed([0.1; 3], if share < 0.0 { [0.2, 0.55, 1.0] } else { [1.0, 0.65, 0.15] }, share.abs())
 }
 
 pub fn largest(values: &[f32]) -> f32 {
@@ -71,8 +71,13 @@ impl Picture {
                 std::array::from_fn(|part| 0.5 + 0.5 * planes.plane(part)[y * width + x] / scale)
             });
         }
-        Self::from_fn([height, width * inputs.min(most_kernels)], |y, x| {
-            signed(planes.plane(x / width)[y * width + x % width] / scale)
+        // A line parts kernels of more than one weight.
+        let pitch = width + usize::from(height * width > 1);
+        let weight = |y: usize, x: usize| {
+            (x % pitch < width).then(|| signed(planes.plane(x / pitch)[y * width + x % pitch] / scale))
+        };
+        Self::from_fn([height, pitch * (inputs.min(most_kernels) - 1) + width], |y, x| {
+            weight(y, x).unwrap_or([0.35; 3])
         })
     }
 
@@ -80,10 +85,10 @@ impl Picture {
         self.pixels[y * self.size[1] + x]
     }
 
-    /// The size that fits `room`: a whole multiple if it grows, so that pixels stay square.
+    /// The size that fits `room`: a whole multiple where uneven pixels would show.
     pub fn fit([height, width]: [usize; 2], room: [usize; 2]) -> [usize; 2] {
         let scale = (room[0] as f64 / height as f64).min(room[1] as f64 / width as f64);
-        let scale = if scale >= 1.0 { scale.floor() } else { scale };
+        let scale = if scale >= 2.0 || height * width <= 144 && scale >= 1.0 { scale.floor() } else { scale };
         [height, width].map(|side| ((side as f64 * scale + 1e-9) as usize).max(1))
     }
 

@@ -104,9 +104,9 @@ impl Search {
         Ok(gradient)
     }
 
-    /// Moves the architecture along the gradients that the engine has just taken, and gives the logits' gradient.
-    pub fn learn(&mut self, engine: &mut dyn Engine, number: u64) -> Result<Vec<f32>> {
-        let gradient = self.mixing.update(self.take_gradient(engine)?, number)?;
-        self.hold(engine).map(|()| gradient)
+    /// Moves the architecture along the gradients that the engine has just taken.
+    pub fn learn(&mut self, engine: &mut dyn Engine, number: u64) -> Result<()> {
+        self.mixing.update(self.take_gradient(engine)?, number)?;
+        self.hold(engine)
     }
 }

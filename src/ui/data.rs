@@ -28,13 +28,13 @@ pub fn draw_gallery(state: &State, pane: Pane, area: Rect, look: Look, buffer: &
     let grid = Grid::fitting(
         inner,
         [first.picture.shape[1], first.picture.shape[2]],
-        8,
+        if inner.width > 120 { 16 } else { 8 },
         32,
-        [if inner.height < 20 && inner.height >= 18 { 1 } else { 2 }, 11],
+        [if inner.height == 18 || inner.height == 19 { 1 } else { 2 }, 11],
     );
     let chosen = (state.focus == pane).then(|| state.inside.chosen.min(samples.len() - 1));
     for (index, place) in
-        grid.places(samples.len(), (chosen.unwrap_or(0) / grid.columns() + 1).saturating_sub(grid.rows()))
+        grid.places(samples.len(), (chosen.unwrap_or(0) / grid.columns() + 1).saturating_sub(grid.rows()), buffer)
     {
         let (sample, width) = (&samples[index], usize::from(place.width));
         picture::draw(&Picture::photo(&sample.picture).resized(grid.size), place, look, buffer);

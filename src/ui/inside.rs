@@ -74,16 +74,15 @@ pub fn draw_image(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     } else {
         [field, "where it looks".to_owned()]
     };
-    let mut lines = Vec::new();
-    for ((caption, place), side) in captions.into_iter().zip([left, middle]).zip(["left", "right"]) {
-        if has_captions {
-            put(Line::styled(caption, FAINT), place, size[0].div_ceil(2), buffer);
-        } else {
-            lines.push(Line::styled(
-                format!("{}: {}", &side[..1].to_uppercase(), caption.replace("where it looks", "evidence")),
-                FAINT,
-            ));
-        }
+    for (caption, place) in captions.into_iter().zip([left, middle]) {
+        // With no line to spare, the captions go in the frame.
+        let place = Rect { height: place.height + u16::from(!has_captions), ..place };
+        put(
+            Line::styled(caption, FAINT),
+            place,
+            if has_captions { size[0].div_ceil(2) } else { inner.height.into() },
+            buffer,
+        );
     }
 
     let name_width = usize::from(right.width)
@@ -96,11 +95,11 @@ pub fn draw_image(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
         let room = usize::from(right.width).saturating_sub(name_width + 6).min(20);
         Line::from(vec![
             Span::styled(format!("{name} {:>3.0}% ", 100.0 * probability), style),
-            Span::styled(bar(probability.into(), room), BAR),
+            Span::styled(bar(f64::from(probability) - 0.005, room), BAR),
         ])
     };
     let truth = found.image.label.map(|label| Line::styled(format!("is: {}", class_name(found, label)), BOLD));
-    put_all(truth.into_iter().chain(found.image.top.iter().map(class)).chain(lines), right, buffer);
+    put_all(truth.into_iter().chain(found.image.top.iter().map(class)), right, buffer);
 }
 
 pub fn draw_maps(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
@@ -132,7 +131,7 @@ pub fn draw_maps(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
         return picture::draw(&values.resized(Picture::fit(values.size, picture::room(room))), room, look, buffer);
     }
     let grid = Grid::fitting(inner, [height, width], channels, 32, [0, 0]);
-    for (channel, place) in grid.places(channels, if state.focus == Pane::Maps { state.scroll } else { 0 }) {
+    for (channel, place) in grid.places(channels, if state.focus == Pane::Maps { state.scroll } else { 0 }, buffer) {
         picture::draw(&Picture::map(maps, channel, has_negatives).resized(grid.size), place, look, buffer);
     }
 }
@@ -143,7 +142,7 @@ pub fn draw_filters(state: &State, area: Rect, look: Look, buffer: &mut Buffer) 
             let key = if filters[0].shape[0] == 3 { "in colour" } else { "blue −, orange +" };
             [
                 format!("Filters of {}", clip_start(layer, usize::from(area.width) / 2)),
-                format!("each {}, {key}", Shape::new(filters[0].shape)),
+                format!("{}, {key}", Shape::new(filters[0].shape)),
             ]
         }
         None => ["Filters".to_owned(), String::new()],
@@ -152,9 +151,13 @@ pub fn draw_filters(state: &State, area: Rect, look: Look, buffer: &mut Buffer) 
     let Some((_, filters)) = &found.filters else {
         return placeholder("no layer with weights comes before this one", inner, buffer);
     };
-    let most_kernels = (usize::from(inner.width).min(48) / filters[0].shape[2]).max(1);
+    let most_kernels = (usize::from(inner.width).min(if filters[0].shape[2] == 1 { 48 } else { 24 })
+        / (filters[0].shape[2] + 1))
+        .max(1);
     let grid = Grid::fitting(inner, Picture::filter(&filters[0], most_kernels).size, filters.len(), 15, [0, 0]);
-    for (index, place) in grid.places(filters.len(), if state.focus == Pane::Filters { state.scroll } else { 0 }) {
+    for (index, place) in
+        grid.places(filters.len(), if state.focus == Pane::Filters { state.scroll } else { 0 }, buffer)
+    {
         picture::draw(&Picture::filter(&filters[index], most_kernels).resized(grid.size), place, look, buffer);
     }
 }

@@ -28,7 +28,7 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
         lab.window.stride[0], lab.window.padding[0][0], lab.window.dilation[0]
     );
     let inner = frame(
-        &format!("{} {}", lab.name, lab.about()).replace("typed your", "your"),
+        &if area.width < 100 { lab.name.to_owned() } else { format!("{}: {}", lab.name, lab.about()) },
         &settings,
         state.focus == Pane::Convolution,
         area,
@@ -69,7 +69,7 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
         )
     };
     let size = size_sum(&lab.window, 0, height, rows);
-    let title = if output.width < 40 { size } else { format!("output {rows}×{columns}: {size}") };
+    let title = if usize::from(output.width) < size.chars().count() + 7 { size } else { format!("output {size}") };
     grid(&title, [rows, columns], &result, output, look, buffer);
     draw_sum(lab, sum, buffer);
 }
@@ -92,8 +92,12 @@ fn grid(
         .max()
         .unwrap_or(0)
         .max(2);
-    let tall = (usize::from(area.height) / size[0]).min(3);
-    let wide = (usize::from(area.width) / size[1]).min((2 * tall + 1).max(5));
+    // An odd height puts each number in the middle of its cell.
+    let tall = match usize::from(area.height) / size[0] {
+        3.. => 3,
+        rows => rows.min(1),
+    };
+    let wide = (usize::from(area.width) / size[1]).min((2 * tall).max(least).max(4));
     if tall == 0 || wide < least {
         let colours = Picture::from_fn(size, |y, x| if cell(y, x).2 { WINDOW } else { cell(y, x).1 });
         return picture::draw(&colours.resized(Picture::fit(size, picture::room(area))), area, look, buffer);

@@ -97,11 +97,19 @@ impl Grid {
         .max(1)
     }
 
-    /// The items shown when `first_row` is at the top or as near it as they allow, each with its place.
-    pub fn places(self, count: usize, first_row: usize) -> impl Iterator<Item = (usize, Rect)> {
+    /// The items shown when `first_row` is at the top or as near it as they allow, each with its place. It marks
+    /// on the frame which part that is.
+    pub fn places(
+        self,
+        count: usize,
+        first_row: usize,
+        buffer: &mut Buffer,
+    ) -> impl Iterator<Item = (usize, Rect)> + use<> {
         let (columns, [down, across]) = (self.columns(), self.pitch());
         let first = first_row.min(count.div_ceil(columns).saturating_sub(self.rows())) * columns;
-        (first..count).take(columns * self.rows()).enumerate().map(move |(nth, index)| {
+        let shown = first..count.min(first + columns * self.rows());
+        super::pane::scrollbar(&shown, count, self.area, buffer);
+        shown.enumerate().map(move |(nth, index)| {
             let place = Rect::new(
                 self.area.x + (nth % columns) as u16 * across,
                 self.area.y + (nth / columns) as u16 * down,
