@@ -72,11 +72,11 @@ impl Search {
         if self.training.results.is_text() {
             output::print_text(&drawings).or_else(output::ignore_closed_pipe)?;
         }
-        runs.extend(Training::watch(
-            &with_progress("loading data", |progress| Task::prepare(&rivals, &cache, progress))?,
-            None,
-        )?);
-        crate::run::relabel(&mut runs, None);
+        if self.contest {
+            runs.iter_mut().for_each(|run| run.label = run.label.replace("baseline", "the search"));
+            let rivals = with_progress("loading data", |progress| Task::prepare(&rivals, &cache, progress))?;
+            runs.extend(Training::watch(&rivals, None)?);
+        }
         self.training.results.deliver(&runs.iter().collect_vec())
     }
 }

@@ -79,11 +79,11 @@ impl Run {
         let (symptom, mut found) = (self.symptom(), Vec::new());
         let at_start = start.cause();
         if let Some((fault, text)) = &at_start {
-            let has_it = |ends: &Ends| ends.cause().is_some_and(|(later, _)| later == *fault);
+            // A fault that has only changed its form is not gone.
             let gone = history
                 .iter()
                 .rev()
-                .take_while(|ends| !has_it(ends))
+                .take_while(|ends| ends.cause().is_none())
                 .last()
                 .filter(|_| self.metrics.diverged_at().is_none());
             let until = gone.map(|ends| format!(", gone by step {}", ends.step)).unwrap_or_default();

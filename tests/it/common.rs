@@ -2,7 +2,12 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::time::{Duration, Instant};
 
+use cnn_tui::data::{Dataset, Pixels, Split};
+use cnn_tui::model::{Model, Order, Use};
+use cnn_tui::run::Run;
+use cnn_tui::train::{Job, Session};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -65,5 +70,55 @@ impl Scratch {
         let message = String::from_utf8(output.stderr).unwrap();
         assert_eq!(output.status.code(), Some(1), "`{line}` said: {message}");
         message
+    }
+}
+
+/// The losses of each run in a command's JSON.
+pub fn losses(result: &Value) -> Vec<Vec<Option<f64>>> {
+    result["runs"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|run| run["losses"].as_array().unwrap().iter().map(Value::as_f64).collect())
+        .collect()
+}
+
+/// A job for a model on images that a test has made, all of which it trains on.
+pub fn job(model: &str, set: &[(&str, &str)], shape: [usize; 3], pixels: Vec<f32>, labels: Vec<u32>) -> Job {
+    let mut order = Order::new(Model::open(model, None).unwrap());
+    order.options.input = Some(shape);
+    set.iter().for_each(|(key, value)| order.assign(key, value).unwrap());
+    let (network, settings) = order.resolve(None, Use::Training).unwrap();
+    let split = || Split { pixels: Pixels::Floats(pixels.clone().into()), labels: labels.clone() };
+    let classes = (0..network.classes).map(|class| class.to_string()).collect();
+    let data = Dataset {
+        name: "made".into(),
+        shape,
+        classes,
+        train: split(),
+        validation: split(),
+        standardise: None,
+        notes: vec![],
+    };
+    Job { model: order.model, network, settings, data: data.into() }
+}
+
+pub fn run_to_end(session: &mut Session) -> Run {
+    let mut run = Run { header: session.header(), ..Run::default() };
+    let mut records = Vec::new();
+    while !session.is_over() {
+        session.advance(&mut records).unwrap();
+    }
+    records.into_iter().for_each(|record| run.metrics.push(record));
+    run
+}
+
+/// Waits for something that another thread or process will bring about. The limit only keeps a failure from hanging.
+#[track_caller]
+pub fn eventually(what: impl Fn() -> String, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(90), "gave up waiting for {}", what());
+        std::thread::sleep(Duration::from_millis(10));
     }
 }

@@ -1,6 +1,20 @@
 //! The product as its users meet it. One binary, so that it links once.
 
+mod catalogue;
+mod commands;
 mod common;
+mod docs;
+mod explorer;
+mod folders;
+mod lessons;
 mod onnx;
 mod onnx_files;
 mod predict;
+mod presets;
+mod pty;
+mod pytorch;
+mod readings;
+mod screens;
+mod search;
+mod terminal;
+mod training;

@@ -1,0 +1,125 @@
+//! Times each command as a whole process, and each view from a key to its finished frame, on a usual input and on a
+//! far larger one: `cargo bench`.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use cnn_tui::app::{Effect, Event, RunEvent, State};
+use cnn_tui::model::{Model, Order};
+use cnn_tui::run::{Header, LayerStatistics, Record, Snapshot};
+use cnn_tui::ui::{self, Look};
+use crossterm::event::KeyCode;
+use ratatui::Terminal;
+use ratatui::backend::TestBackend;
+
+/// A command, with the usual and the larger value of its `{}`.
+const COMMANDS: [(&str, [&str; 2]); 12] = [
+    ("summary {}", ["resnet50", "nasnet-a"]),
+    ("summary cifar-resnet --set n={}", ["50", "500"]),
+    ("diff cifar-resnet mini-resnet --set n={}", ["50", "500"]),
+    ("export cifar-resnet --set n={} -o net.py", ["50", "500"]),
+    ("export cifar-resnet --set n={} -o net.dot", ["50", "500"]),
+    ("export cifar-resnet --set n={} -o {}.onnx", ["50", "500"]),
+    ("summary {}.onnx", ["50", "500"]),
+    ("train mini-resnet --set n={} --steps 50 --lr 0.001", ["9", "90"]),
+    ("train mini-resnet --set n=1 --steps {} --out {}", ["1000", "10000"]),
+    ("runs {} --format csv", ["1000", "10000"]),
+    ("train mini-resnet --set n=1 --steps 100 --seeds {}", ["4", "40"]),
+    ("search --steps {}", ["10", "100"]),
+];
+
+/// A view, and keys to type in it again and again.
+const VIEWS: [(&str, &str); 10] = [
+    ("network", "1j"),
+    ("network, a knob", "olh\x1b"),
+    ("runs", "2jL"),
+    ("diagnose", "3jl"),
+    ("inside", "4j"),
+    ("data", "5j"),
+    ("lab", "6l"),
+    ("compare", "7j"),
+    ("catalogue", "8j"),
+    ("search", "9j"),
+];
+
+fn milliseconds(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64() * 1e3
+}
+
+fn command(line: &str, folder: &Path) -> f64 {
+    let mut program = Command::new(env!("CARGO_BIN_EXE_cnn-tui"));
+    program.args(line.split(' ')).current_dir(folder).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut once = || milliseconds(|| assert!(program.status().unwrap().success(), "{line}"));
+    let first = once();
+    // Short commands are repeated for their best time, unless they claim a folder.
+    (0..if first < 300.0 && !line.contains("--out") { 4 } else { 0 }).map(|_| once()).fold(first, f64::min)
+}
+
+fn press(state: &mut State, key: char) {
+    let code = match key {
+        '\r' => KeyCode::Enter,
+        '\x1b' => KeyCode::Esc,
+        letter => KeyCode::Char(letter),
+    };
+    state.update(Event::Key(code.into()));
+}
+
+/// A ResNet with `n` blocks a stage, and `runs` made-up runs of `steps` steps each.
+fn explorer(n: usize, runs: usize, steps: usize) -> State {
+    let mut order = Order::new(Model::open("mini-resnet", None).unwrap());
+    order.assign("n", &n.to_string()).unwrap();
+    let mut state = State::new(order).unwrap();
+    let rates: Vec<String> = (1..=runs).map(|run| format!("{run}e-3")).collect();
+    format!("+:vary lr={}\r:compare resnet50\r", rates.join(",")).chars().for_each(|key| press(&mut state, key));
+    for effect in state.take_effects() {
+        let Effect::Start { id, .. } = effect else { continue };
+        let layers: Vec<String> = (0..6 * n + 2).map(|layer| layer.to_string()).collect();
+        let snapshot = |step| {
+            let layer = |depth| LayerStatistics { gradient: 1.0 + (depth % 7) as f32, spread: 1.0, dead: 0.0 };
+            Record::Snapshot(Snapshot { step, layers: (0..layers.len()).map(layer).collect() })
+        };
+        let step = |step: usize| Record::Step {
+            loss: 2.0 / (1.0 + step as f32 / 90.0) + (step % 13) as f32 / 50.0,
+            accuracy: 0.5,
+            seconds: step as f64 / 300.0,
+        };
+        let records = (0..40).map(|nth| snapshot(nth * steps as u64 / 40)).chain((1..=steps).map(step)).collect();
+        let header = Header { layers, classes: 8, ..Header::default() };
+        [RunEvent::Started(header), RunEvent::Records(records), RunEvent::Stopped(Ok(true))]
+            .into_iter()
+            .for_each(|event| state.update(Event::Run(id, event)));
+    }
+    state
+}
+
+/// The median time of the slowest of the keys.
+fn view(state: &mut State, keys: &str) -> f64 {
+    let mut terminal = Terminal::new(TestBackend::new(160, 48)).unwrap();
+    let look = Look { is_ascii: false, has_colour: true, has_true_colour: true };
+    let mut times = vec![Vec::new(); keys.len()];
+    for (_, (nth, key)) in itertools::iproduct!(0..9, keys.chars().enumerate()) {
+        times[nth].push(milliseconds(|| {
+            press(state, key);
+            terminal.draw(|frame| ui::draw(frame, state, look)).unwrap();
+        }));
+    }
+    times.iter_mut().map(|times| *times.select_nth_unstable_by(4, f64::total_cmp).1).fold(0.0, f64::max)
+}
+
+fn main() {
+    let folder = tempfile::tempdir().unwrap();
+    println!("| Command | Usual | ms | Larger | ms |\n|---|---|---|---|---|");
+    for (line, [usual, larger]) in COMMANDS {
+        let [short, long] = [usual, larger].map(|value| command(&line.replace("{}", value), folder.path()));
+        println!("| `{}` | {usual} | {short:.0} | {larger} | {long:.0} |", line.replace("{}", "X"));
+    }
+    println!("\n| View | Usual | 10,500 layers | 40 runs | A million steps |\n|---|---|---|---|---|");
+    let mut states = [explorer(9, 4, 400), explorer(500, 4, 400), explorer(9, 40, 400), explorer(9, 4, 250_000)];
+    for (name, keys) in VIEWS {
+        let times: Vec<String> = states.iter_mut().map(|state| format!("{:.1}", view(state, keys))).collect();
+        println!("| {name} | {} |", times.join(" | "));
+    }
+}

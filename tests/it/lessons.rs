@@ -1,0 +1,41 @@
+//! The lessons: that they show what they say, and that a teacher's own are held to the same.
+
+use cnn_tui::app::Lesson;
+
+use crate::common::Scratch;
+
+#[test]
+#[cfg_attr(debug_assertions, ignore = "it trains dozens of networks, which takes --release")]
+fn every_built_in_lesson_shows_what_it_says() {
+    let files = cnn_tui::preset::built_in_folder("lessons");
+    files.iter().for_each(|(name, file)| drop(Lesson::parse(name, file).unwrap()));
+    let steps: usize = Lesson::built_in().iter().map(|lesson| lesson.steps.len()).sum();
+    assert_eq!((files.len(), Scratch::new().run("lesson --check").lines().count()), (9, steps));
+}
+
+#[test]
+fn a_teachers_lesson_finds_its_files_and_fails_on_a_false_claim() {
+    let scratch = Scratch::new();
+    scratch.write("class/net.yaml", "input: [1, 4, 4]\nknobs: {out: 2}\nlayers: [conv: {out: out, kernel: 3}]");
+    let lesson = "\u{feff}title: 卷积\r\nsteps:\r\n  - do: open net.yaml\r\n    say: 有 {net().params} 个参数\r\n    try: set out=3\r\n    see: now {net().params}\r\n    expect: net().params == 30\r\n";
+    assert!(scratch.write("class/one.yaml", lesson).run("lesson class/one.yaml --check").contains("now 30"));
+    let message =
+        scratch.write("class/one.yaml", lesson.replace("== 30", "== 31")).refusal("lesson class/one.yaml --check");
+    assert!(message.starts_with("class/one.yaml:7:13: this expectation does not hold"), "{message}");
+}
+
+#[test]
+fn a_broken_lesson_gets_the_message_that_a_broken_preset_would() {
+    let scratch = Scratch::new();
+    let steps = [
+        "{sya: Hello}",
+        "{say: Hi, do: [opne lenet5]}",
+        "{say: 'It has {nte().params}'}",
+        "{say: Hi, do: save x.yaml}",
+        "{say: Hi, do: set m=1}",
+        "{say: Hi, do: open nowhere.yaml}",
+    ];
+    let messages =
+        steps.map(|step| scratch.write("l.yaml", format!("steps:\n  - {step}\n")).refusal("lesson l.yaml --check"));
+    insta::assert_snapshot!(messages.join("\n"));
+}

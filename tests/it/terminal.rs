@@ -1,0 +1,168 @@
+//! The real binary in a pseudo-terminal: how it starts, what it sends, and every way that it ends.
+
+use portable_pty::CommandBuilder;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::common::{BINARY, Scratch, eventually};
+use crate::pty::Pty;
+
+const ENDLESS: &str = "mini-resnet --set n=1 --steps 1000000 --threads 1";
+
+fn launch(scratch: &Scratch, program: &str, line: &str, environment: &[(&str, &str)]) -> Pty {
+    let mut command = CommandBuilder::new(program);
+    command.args(shlex::split(line).unwrap());
+    command.cwd(scratch.dir());
+    command.env_clear();
+    let usual = [("TERM", "xterm-256color"), ("LANG", "C.UTF-8"), ("PATH", env!("PATH")), ("CNN_TUI", BINARY)];
+    usual.iter().chain(environment).for_each(|(key, value)| command.env(key, value));
+    Pty::spawn(command, 100, 30)
+}
+
+fn explore(scratch: &Scratch, line: &str) -> Pty {
+    launch(scratch, BINARY, line, &[])
+}
+
+impl Pty {
+    #[track_caller]
+    fn expect(&mut self, text: &str) -> &mut Self {
+        eventually(|| format!("`{text}` in\n{}", self.screen().contents()), || self.screen().contents().contains(text));
+        self
+    }
+
+    #[track_caller]
+    fn press(&mut self, keys: &str, then: &str) -> &mut Self {
+        self.send(keys);
+        self.expect(then)
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.child.process_id().unwrap() as i32).unwrap(), signal).unwrap();
+    }
+
+    fn is_restored(&self) -> bool {
+        let (screen, modes) = (self.screen(), format!("{:?}", self.master.get_termios().unwrap().local_flags));
+        !screen.alternate_screen() && !screen.hide_cursor() && !screen.bracketed_paste() && modes.contains("ICANON")
+    }
+
+    fn status(&mut self) -> u32 {
+        eventually(|| "the end".into(), || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap().exit_code()
+    }
+}
+
+#[test]
+fn the_hints_lead_through_the_three_toggles() {
+    let scratch = Scratch::new();
+    let mut pty = explore(&scratch, "--steps 20");
+    pty.expect("215,216").expect("press r").press("r", "214,480").expect("2 residual off");
+    pty.press("r", "press b").press("b", "214,152").expect("diverged at step").expect("Press z");
+    pty.press("z", "4 BN off, zero-init on").press("0", "›1 baseline");
+}
+
+#[test]
+fn the_terminal_is_restored_however_it_ends() {
+    let endings =
+        [(Ok("q"), 0), (Ok("?\x03"), 0), (Err(Signal::TERM), 143), (Err(Signal::INT), 130), (Err(Signal::HUP), 129)];
+    for (ending, status) in endings {
+        let scratch = Scratch::new();
+        let mut pty = explore(&scratch, ENDLESS);
+        assert!(!pty.expect("steps/s").is_restored());
+        match ending {
+            Ok(keys) => pty.send(keys),
+            Err(signal) => pty.signal(signal),
+        }
+        assert_eq!(pty.status(), status);
+        eventually(|| format!("the terminal after {ending:?}"), || pty.is_restored());
+    }
+}
+
+#[test]
+fn it_ends_when_the_connection_drops_even_if_the_signal_is_ignored() {
+    let pair = portable_pty::native_pty_system().openpty(Default::default()).unwrap();
+    let mut command = CommandBuilder::new("sh");
+    // Only the shell leads the session, so the explorer gets no signal at all.
+    command.args(["-c", &format!("trap '' HUP; \"$0\" {ENDLESS}; exit $?"), BINARY]);
+    command.env("TERM", "xterm");
+    let mut child = pair.slave.spawn_command(command).unwrap();
+    std::io::Read::read_exact(&mut pair.master.try_clone_reader().unwrap(), &mut [0; 500]).unwrap();
+    drop(pair);
+    eventually(|| "the end".into(), || child.try_wait().unwrap().is_some());
+    assert_eq!(child.wait().unwrap().exit_code(), 129);
+}
+
+#[test]
+fn ctrl_z_and_fg_work_in_a_shell() {
+    let scratch = Scratch::new();
+    let mut pty = launch(&scratch, "bash", "--norc -i", &[("PS1", "ready> ")]);
+    pty.expect("ready>").press(&format!("$CNN_TUI {ENDLESS}\n"), "steps/s").press("\x1a", "Stopped");
+    assert!(!pty.screen().alternate_screen());
+    pty.press("fg\n", "19,888").press("r", "19,152").press("q", "ready> fg");
+}
+
+#[test]
+fn it_sends_only_what_the_terminal_can_show() {
+    let sent = |line: &str, environment: &[(&str, &str)]| {
+        let scratch = Scratch::new();
+        let mut pty = launch(&scratch, BINARY, &format!("mini-resnet --set n=1 --steps 9 {line}"), environment);
+        pty.expect("step 9/9  in").press("4", "after 9 steps").press("6", "sum 0");
+        String::from_utf8(pty.seen.lock().unwrap().1.clone()).unwrap()
+    };
+    assert!(sent("", &[("LANG", "C")]).is_ascii() && sent("--ascii", &[]).is_ascii());
+    let [plain, colourful] = [sent("", &[("NO_COLOR", "1")]), sent("", &[])];
+    assert!(!plain.contains("38;") && !plain.contains("48;") && colourful.contains("48;5;") && colourful.contains('▀'));
+}
+
+#[test]
+fn an_edited_preset_reloads_and_a_mistake_leaves_the_last_good_network() {
+    let scratch = Scratch::new();
+    scratch.write("editor.sh", "sed 's/out: 120/out: 60/' \"$1\" > new && mv new \"$1\"");
+    let mut pty = launch(&scratch, BINARY, "lenet5 --steps 1", &[("EDITOR", "sh editor.sh")]);
+    pty.expect("61,706").press("e", "32,606").expect("my-lenet5");
+    let good = scratch.read("my-lenet5.yaml");
+    scratch.write("my-lenet5.yaml", good.replace("flatten", "flaten"));
+    pty.expect("did you mean `flatten`?").expect("32,606");
+    scratch.write("my-lenet5.yaml", good.replace("out: 84", "out: 8"));
+    pty.expect("27,210");
+    assert!(!pty.screen().contents().contains("mistake"));
+}
+
+#[test]
+fn runs_are_kept_and_followed_and_no_file_is_replaced_unasked() {
+    let scratch = Scratch::new();
+    scratch.write("chart.svg", "mine");
+    let mut pty = explore(&scratch, "mini-resnet --set n=1 --steps 12");
+    pty.expect("step 12/12  in")
+        .press("Mfirst\r", "1 first")
+        .press("E", "step 24/24  in")
+        .press(":keep runs/a\r", "wrote runs/a");
+    pty.press("W\r", "is there already");
+    assert_eq!(scratch.read("chart.svg"), "mine");
+    pty.press("W\r", "wrote chart.svg");
+    assert_eq!(
+        crate::common::losses(&scratch.json("runs runs")),
+        crate::common::losses(&scratch.json("train mini-resnet --set n=1 --steps 24"))
+    );
+
+    let mut watcher = explore(&scratch, "runs runs");
+    watcher.expect("1 first");
+    let mut trainer = scratch
+        .command("train lenet5 --steps 1000000 --threads 1 --out runs/b")
+        .stderr(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    watcher.expect("2 lenet5").expect("running").press("j4", "lenet5 after");
+    trainer.kill().unwrap();
+    trainer.wait().unwrap();
+}
+
+#[test]
+fn the_explorer_writes_and_resumes_run_folders() {
+    let scratch = Scratch::new();
+    let mut pty = explore(&scratch, &format!("{ENDLESS} --out out"));
+    pty.expect("steps/s").press(" ", "paused").press(" ", "steps/s").send("q");
+    assert_eq!(pty.status(), 0);
+    let steps = crate::common::losses(&scratch.json("runs out"))[0].len() + 5;
+    explore(&scratch, &format!("--resume out --steps {steps}")).expect(&format!("step {steps}/{steps}  in"));
+    let whole = scratch.json(&format!("train mini-resnet --set n=1 --threads 1 --steps {steps}"));
+    assert_eq!(crate::common::losses(&scratch.json("runs out")), crate::common::losses(&whole));
+}

@@ -1,0 +1,2 @@
+input: [1, 3, 8, 8]
+layers: [relu]

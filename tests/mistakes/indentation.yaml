@@ -1,0 +1,5 @@
+input: [3, 8, 8]
+layers:
+  - conv:
+    out: 4
+    kernel: 3

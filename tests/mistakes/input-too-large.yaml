@@ -1,0 +1,2 @@
+input: [3, 70000, 8]
+layers: [relu]

@@ -1,0 +1,2 @@
+extends: mini-resnet
+set: {n: 0}

@@ -1,0 +1,4 @@
+input: [3, 8, 8]
+layers:
+  - relu
+train: {optimiser: sgd}

@@ -1,0 +1,3 @@
+input: [3, 8, 8]
+layers:
+	- relu
