@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Error, Result, bail, ensure};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
 use super::Network;
 use crate::formats::onnx::{FRESH, Import, Imported};
 use crate::formats::preset::source;
 use crate::graph::{Shape, Toggle, Toggles};
-use crate::preset::{self, About, Choices};
+use crate::preset::{self, About, Choices, Preset};
 use crate::run::Settings;
 use crate::text;
+use crate::yaml::{File, MAX_FILE_BYTES};
 
 /// For the head that training adds to a network that ends in a map.
 const DEFAULT_CLASSES: usize = 10;
@@ -58,7 +59,13 @@ pub(super) fn to_yaml(import: &Import, about: &About, choices: &Choices) -> Resu
     let (Imported { graph, .. }, _, classes) = chosen(import, choices)?;
     let set = choices.set.iter().filter(|(key, _)| *key != "classes").map(|(key, value)| (&key[..], &value[..]));
     let prose = [("about", &about.idea[..]), ("source", &about.source), ("differs", &about.differs)];
-    source(&graph, &prose, classes, &set.collect_vec())
+    let yaml = source(&graph, &prose, classes, &set.collect_vec())?;
+    // Presets have limits that ONNX lacks, and a file that would not open again must not be written.
+    ensure!(yaml.len() as u64 <= MAX_FILE_BYTES, "it would be over a preset's limit of 1 MB");
+    let rebuilt = Preset::parse(&File::built_in("preset", &yaml))
+        .map_err(Error::new)
+        .and_then(|it| it.build(&Choices::default()));
+    rebuilt.map(|_| yaml).map_err(|error| anyhow!("{error}"))
 }
 
 /// Fails unless the file has the weights of `network`, but for the layers that are known to be new.

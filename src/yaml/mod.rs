@@ -16,7 +16,7 @@ pub use write::quoted;
 
 use crate::text;
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug)]
 pub struct File {

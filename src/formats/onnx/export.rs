@@ -231,13 +231,13 @@ impl Writer<'_> {
     }
 
     /// `counts_padding` is `None` for a max pool. Runtimes disagree about `ceil_mode`, so it becomes more padding.
-    fn pool(&mut self, x: &String, mut window: Window, counts_padding: Option<bool>) -> String {
+    fn pool(&mut self, x: &str, mut window: Window, counts_padding: Option<bool>) -> String {
         let (input, output) = (self.graph.input_of(self.id).size(), self.graph.nodes[self.id].shape.size());
         let overhang = [0, 1].map(|axis| {
             let reach = (output[axis] - 1) * window.stride[axis] + window.span(axis);
             reach.saturating_sub(input[axis] + window.padding[axis][0] + window.padding[axis][1])
         });
-        let mut x = x.clone();
+        let mut x = x.to_owned();
         // An average counts the padding but never the overhang, and runtimes take no padding as wide as the kernel.
         let is_mixed = counts_padding == Some(true) && overhang != [0, 0] && window.padding != [[0; 2]; 2];
         let is_wide =

@@ -189,6 +189,8 @@ impl Lowering<'_> {
         let eps = Some(call.float("epsilon", 1e-5)).filter(|eps| (0.0..=1.0).contains(eps))?;
         // ONNX's momentum is the share that is kept, and PyTorch's the share that is new.
         let momentum = ((1.0 - call.float("momentum", 0.9)).clamp(0.0, 1.0) * 1e6).round() / 1e6;
+        // PyTorch writes a plain average as a momentum that would never move the statistics.
+        let momentum = if momentum > 0.0 { momentum } else { Norm::default().momentum };
         let x = self.settled(x);
         let input = if self.channel_axis(&x)? == 1 { x.layer } else { self.laid_out(&x) };
         let layer = self.with_tensors(Op::BatchNorm(Norm { eps, momentum, ..Norm::default() }), input, tensors)?;
