@@ -1,6 +1,7 @@
 //! Makes every picture in this folder from the real program: `cargo run --release --example screenshots`.
 
 #[path = "../tests/it/pty.rs"]
+#[expect(dead_code, reason = "only the tests resize it")]
 mod pty;
 
 use std::fmt::Write;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 use cnn_tui::report::figure::{escaped, rasterise};
 use image::codecs::gif::{GifEncoder, Repeat};
+use image::codecs::png::{CompressionType, FilterType, PngEncoder};
 use image::{Delay, Frame, RgbaImage};
 use portable_pty::CommandBuilder;
 use pty::Pty;
@@ -49,7 +51,9 @@ fn main() -> Result<ExitCode> {
             explorer.send(keys);
             watch(&explorer);
         }
-        picture(&explorer.screen())?.save(path(&format!("{name}.png")))?;
+        let file = std::fs::File::create(path(&format!("{name}.png")))?;
+        let encoder = PngEncoder::new_with_quality(file, CompressionType::Best, FilterType::NoFilter);
+        picture(&explorer.screen())?.write_with_encoder(encoder)?;
     }
     if is_wanted("toggles") {
         animate()?;

@@ -121,6 +121,7 @@ impl State {
             effects: Vec::new(),
         };
         state.effects.push(Effect::Watch(state.shown.order.model.paths()));
+        state.say_notes(&[]);
         state.after_change();
         Ok(state)
     }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, bail};
+use itertools::Itertools;
 
 use super::{Effect, Opening, Outline, State, View};
 use crate::graph::{Field, Graph, Toggle};
@@ -38,6 +39,7 @@ pub struct Rival {
 impl Trained {
     pub(super) fn new(order: &Order, data: Option<DataShape>, edits: usize) -> Result<Self> {
         let (network, settings) = order.resolve(data, Use::Training)?;
+        network.graph.check_runnable().map_err(Error::msg)?;
         let mut traits = order.model.traits(&network, &settings);
         traits.values.extend((edits > 0).then(|| ("edit".to_owned(), edits.to_string())));
         Ok(Self { network, settings, traits })
@@ -90,8 +92,17 @@ impl State {
         let data = self.data_shape(&order);
         let old = std::mem::replace(&mut self.shown, Shown::new(order, data, self.edits)?);
         self.outline.carry_over(&old.network.graph, &self.shown);
+        self.say_notes(&old.network.notes);
         self.after_change();
         Ok(())
+    }
+
+    /// Tells what an import has to say of itself, apart from what is `known`.
+    pub(super) fn say_notes(&mut self, known: &[String]) {
+        let news = self.shown.network.notes.iter().filter(|note| !known.contains(note)).join("\n");
+        if !news.is_empty() {
+            self.say(text::plain_lines(&news));
+        }
     }
 
     pub(super) fn after_change(&mut self) {
@@ -227,6 +238,7 @@ impl State {
         (self.baseline, self.edits, self.source, self.fault, self.is_live) =
             (order, 0, None, None, self.shown.is_small());
         self.effects.push(Effect::Watch(self.shown.order.model.paths()));
+        self.say_notes(&[]);
         self.after_change();
         Ok(())
     }

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::options::{ModelOptions, SweepOptions, TrainingOptions, model_argument};
+use super::predict::PictureOptions;
 use super::{Signalled, output};
 use crate::app::{Action, Event, Found, RunEvent, RunId, State, View};
 use crate::formats::check_writable;
@@ -38,9 +39,6 @@ pub struct Explore {
     /// Look inside the network with this photo
     #[arg(long, value_name = "FILE")]
     image: Option<std::path::PathBuf>,
-    /// The classes' names, one on each line
-    #[arg(long, value_name = "FILE")]
-    labels: Option<std::path::PathBuf>,
     #[command(flatten)]
     screen: ScreenOptions,
     #[command(flatten)]
@@ -49,6 +47,8 @@ pub struct Explore {
     training: TrainingOptions,
     #[command(flatten)]
     sweep: SweepOptions,
+    #[command(flatten)]
+    pictures: PictureOptions,
 }
 
 impl Explore {
@@ -61,7 +61,7 @@ impl Explore {
         };
         terminal::check()?;
         keeping.out.iter().try_for_each(|path| claim_folder(path))?;
-        self.screen.show(state, keeping, |_| {})
+        self.screen.show(state, keeping, |runtime| runtime.adjustments = self.pictures.adjustments())
     }
 
     fn fresh(&self) -> Result<State> {
@@ -77,10 +77,10 @@ impl Explore {
             None => drop(order.model.build(&order.options, None, Use::Showing)?),
         }
         let mut state = State::new(order)?;
-        for file in self.image.iter().chain(&self.labels) {
+        for file in self.image.iter().chain(&self.pictures.labels) {
             ensure!(file.is_file(), "there is no file {}", file.display());
         }
-        state.inside.labels = self.labels.clone();
+        state.inside.labels = self.pictures.labels.clone();
         self.image.iter().for_each(|file| state.perform(Action::Image { file: Some(file.clone()) }));
         if self.sweep.vary.is_empty() && self.sweep.seeds == 1 {
             state.follow_change();

@@ -232,6 +232,15 @@ impl Graph {
         self.outputs.iter().map(|&output| depths[output]).max().unwrap_or(0)
     }
 
+    /// Fails for an import that has a layer with no kernel.
+    pub fn check_runnable(&self) -> Result<(), String> {
+        let lacks_kernel =
+            |node: &&Node| matches!(node.op, Op::Opaque(_)) || ![1, 3].contains(&node.shape.dims().len());
+        self.nodes.iter().find(lacks_kernel).map_or(Ok(()), |node| {
+            Err(format!("this network can be shown but not run: the engine has no {} ({})", node.op.kind(), node.path))
+        })
+    }
+
     /// The layer whose outputs are the classes, if there is just one.
     pub fn scorer(&self) -> Option<NodeId> {
         let mut back = std::iter::successors(Some(self.outputs[0]), |&id| match self.nodes[id].inputs[..] {

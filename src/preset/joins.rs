@@ -64,7 +64,7 @@ impl Expander<'_> {
     ) -> Result<NodeId> {
         self.last = input;
         if let Some(lane) = yaml.map(|yaml| Lane::read(yaml, env)).transpose()?.flatten() {
-            let plain_name = self.names().claim(stem.to_owned()).ok();
+            let plain_name = lane.name.is_none().then(|| self.names().claim(stem.to_owned()).ok()).flatten();
             let name = match (lane.name, plain_name) {
                 (None, Some(name)) => name,
                 (name, _) => self.name_or(name, stem, &lane.layers.place)?,

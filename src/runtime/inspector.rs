@@ -16,7 +16,8 @@ use crate::graph::Weights;
 use crate::model::Use;
 use crate::progress::Progress;
 use crate::run::{Planes, Survey};
-use crate::train::{DataCache, RunFolder, Subject, predict};
+use crate::train::predict::{self, Adjustments};
+use crate::train::{DataCache, RunFolder, Subject};
 
 /// Pictures are many bytes to send, so training alone redraws them no faster than this.
 const REFRESH: Duration = Duration::from_millis(600);
@@ -51,7 +52,7 @@ pub struct Question {
     pub is_refresh: bool,
 }
 
-pub fn start(mail: Mail, data: Arc<DataCache>) -> Sender<Question> {
+pub fn start(mail: Mail, data: Arc<DataCache>, adjustments: Adjustments) -> Sender<Question> {
     let (sender, questions) = mpsc::channel();
     std::thread::spawn(move || {
         let mut known: Option<(Box<Inquiry>, Subject, Arc<Survey>)> = None;
@@ -64,7 +65,7 @@ pub fn start(mail: Mail, data: Arc<DataCache>) -> Sender<Question> {
                     if was_training && trained.is_none() {
                         return Ok(None);
                     }
-                    let subject = subject(&inquiry, trained, &data)?;
+                    let subject = subject(&inquiry, trained, &data, &adjustments)?;
                     let survey = Arc::new(subject.survey()?);
                     known = Some((inquiry.clone(), subject, survey));
                 }
@@ -83,7 +84,12 @@ fn latest(questions: &Receiver<Question>) -> Option<Question> {
     questions.try_iter().last().or(sooner).or(Some(first))
 }
 
-fn subject(inquiry: &Inquiry, trained: Option<Weights>, cache: &DataCache) -> Result<Subject> {
+fn subject(
+    inquiry: &Inquiry,
+    trained: Option<Weights>,
+    cache: &DataCache,
+    adjustments: &Adjustments,
+) -> Result<Subject> {
     let (order, model) = (&inquiry.order, &inquiry.order.model);
     anyhow::ensure!(trained.is_some() || inquiry.run.is_none(), "this run has no weights to look at yet");
     let labels = inquiry.labels.as_deref().map(files::expanded);
@@ -110,7 +116,7 @@ fn subject(inquiry: &Inquiry, trained: Option<Weights>, cache: &DataCache) -> Re
         Some(job) if !is_stored => (job.data.classes.clone(), job.preprocessing()),
         _ => (
             predict::class_names(model, &graph, labels.as_deref())?,
-            Some(predict::preprocessing(model, &graph, &Default::default())?),
+            Some(predict::preprocessing(model, &graph, adjustments)?),
         ),
     };
     let (images, chosen) = match (&inquiry.photo, &job) {

@@ -21,6 +21,7 @@ use self::watch::Watch;
 use crate::app::{Effect, Event, State, TerminalEffect};
 use crate::engine;
 use crate::model::{Model, Use};
+use crate::train::predict::Adjustments;
 use crate::train::{DataCache, data_shape};
 
 pub enum Message {
@@ -57,6 +58,8 @@ fn guarded<T>(work: impl FnOnce() -> anyhow::Result<T>) -> Result<T, String> {
 }
 
 pub struct Runtime {
+    /// How photos are prepared for stored weights.
+    pub adjustments: Adjustments,
     mail: Mail,
     data: Arc<DataCache>,
     runs: Runs,
@@ -75,6 +78,7 @@ impl Runtime {
     pub fn new(mail: Mail, keeping: Keeping) -> Self {
         let data = Arc::new(DataCache::default());
         Self {
+            adjustments: Adjustments::default(),
             runs: Runs::new(mail.clone(), data.clone(), keeping),
             mail,
             data,
@@ -135,8 +139,9 @@ impl Runtime {
                     |id| self.followed.lock().ok()?.get(usize::try_from(id).ok()?).cloned().map(Holder::Folder);
                 let holder =
                     inquiry.run.and_then(|id| self.runs.holder(id).or_else(|| in_folder(id))).unwrap_or(Holder::Nobody);
-                let inspector =
-                    self.inspector.get_or_insert_with(|| inspector::start(self.mail.clone(), self.data.clone()));
+                let inspector = self.inspector.get_or_insert_with(|| {
+                    inspector::start(self.mail.clone(), self.data.clone(), self.adjustments.clone())
+                });
                 let _ = inspector.send(Question { inquiry, holder, is_refresh });
             }
             Effect::ReadPicture(path) => {

@@ -57,10 +57,11 @@ pub fn explore(state: State, look: Look, keeping: Keeping, begin: impl FnOnce(&m
     let screen = Screen::enter(look)?;
     keyboard.forward_keys(sender);
     let mut explorer = Explorer { state, runtime, screen, keyboard };
-    let ending = explorer.run(&inputs);
+    // Only writing to the terminal can fail, and it does so when the connection has dropped.
+    let ending = explorer.run(&inputs).unwrap_or(Some(SIGHUP));
     drop(explorer.screen);
     explorer.runtime.finish();
-    ending
+    Ok(ending)
 }
 
 impl Explorer {
@@ -86,10 +87,7 @@ impl Explorer {
             if due.is_some_and(|due| {
                 Instant::now() >= due + if waiting.is_some() { TRAINING_FRAME } else { Duration::ZERO }
             }) {
-                // Writing fails when the connection has dropped.
-                if self.screen.draw(&self.state).is_err() {
-                    return Ok(Some(SIGHUP));
-                }
+                self.screen.draw(&self.state)?;
                 (drawn, due) = (Instant::now(), None);
             }
             let wait = || match due {

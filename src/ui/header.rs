@@ -59,7 +59,8 @@ fn totals(state: &State, width: usize) -> Line<'static> {
     ];
     // The exact parameter count always shows; the shapes and then the name give way to it.
     let room = width.saturating_sub(counts.iter().map(Span::width).sum());
-    let shapes = Some(Span::raw(format!("  {} → {}", graph.input(), graph.output())))
+    let others = if graph.outputs.len() > 1 { format!(" and {} more", graph.outputs.len() - 1) } else { String::new() };
+    let shapes = Some(Span::raw(format!("  {} → {}{others}", graph.input(), graph.output())))
         .filter(|shapes| shapes.width() + 10 <= room);
     let name = Span::styled(clip(&state.shown.title(), room - shapes.as_ref().map_or(0, Span::width)), ACCENT);
     [name].into_iter().chain(shapes).chain(counts).collect()

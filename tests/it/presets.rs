@@ -176,3 +176,11 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_lane_may_be_given_the_name_that_it_would_get() {
+    let scratch = Scratch::new();
+    let layer = "residual: {name: r, branch: [relu], shortcut: {name: shortcut, layers: [tanh]}}";
+    scratch.write("net.yaml", format!("input: [1, 4, 4]\nlayers: [{layer}]"));
+    assert!(scratch.run("summary net.yaml").contains("r.shortcut.tanh1"));
+}

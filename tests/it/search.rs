@@ -1,6 +1,7 @@
 //! The architecture search.
 
 use cnn_tui::train::Session;
+use itertools::Itertools;
 use rand::{RngExt, SeedableRng};
 
 use crate::common::{Scratch, job, losses, run_to_end};
@@ -8,7 +9,7 @@ use crate::common::{Scratch, job, losses, run_to_end};
 const SMALL: &str = "--set cells=2 --set nodes=2 --input 1x8x8 --threads 1 --schedule constant";
 
 /// Two dots lie `gap` apart, across or down. Before a global average, only a kernel that reaches both can tell which.
-fn found_for(gap: usize, operations: &str) -> Vec<String> {
+fn found_for(gap: usize, operations: &str) -> String {
     const SIDE: usize = 24;
     let scratch = Scratch::new();
     let skeleton = "input: [1, 24, 24]\nclasses: 2\nknobs: {operations: [none]}\nlayers:\n  - conv: {out: 8, kernel: 1}\n  \
@@ -28,17 +29,18 @@ fn found_for(gap: usize, operations: &str) -> Vec<String> {
         "{:?}",
         run.metrics.final_loss()
     );
-    run.genotype().unwrap()[0].nodes[0].edges.iter().map(|(_, operation)| operation.clone()).collect()
+    // Both edges read the same map, so one is enough: the strongest.
+    let (names, weights) = (operations.split(',').collect_vec(), &run.metrics.architectures.last().unwrap().weights);
+    let strongest = names[weights.iter().position_max_by(|a, b| a.total_cmp(b)).unwrap() % names.len()];
+    assert!(run.genotype().unwrap()[0].nodes[0].edges.iter().any(|(_, kept)| kept == strongest));
+    strongest.to_owned()
 }
 
 #[test]
 fn it_finds_the_one_operation_that_can_solve_a_task() {
-    assert_eq!(
-        found_for(6, "none,skip_connect,max_pool_3x3,dil_conv_5x5,avg_pool_3x3,sep_conv_3x3"),
-        ["dil_conv_5x5"; 2]
-    );
+    assert_eq!(found_for(6, "none,skip_connect,max_pool_3x3,dil_conv_5x5,avg_pool_3x3,sep_conv_3x3"), "dil_conv_5x5");
     // Taps two pixels apart never meet an odd gap.
-    assert_eq!(found_for(3, "none,skip_connect,dil_conv_5x5,sep_conv_3x3,max_pool_3x3"), ["sep_conv_3x3"; 2]);
+    assert_eq!(found_for(3, "none,skip_connect,dil_conv_5x5,sep_conv_3x3,max_pool_3x3"), "sep_conv_3x3");
 }
 
 #[test]

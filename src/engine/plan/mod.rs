@@ -9,11 +9,11 @@ mod forward;
 mod parameters;
 mod step;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 pub use parameters::{ConvShape, PANEL, Parameters};
 pub use step::{Affine, Conv, Dropout, Map, NormSlots, Pairs, Pointwise, Pool, PoolKind, Route, Slope, Step, Target};
 
-use crate::graph::{Graph, NodeId, Op, Shape};
+use crate::graph::{Graph, NodeId};
 
 /// How a device wants feature maps laid out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,10 +60,7 @@ impl Plan {
         batch: usize,
         purpose: Purpose<'_>,
     ) -> Result<Self> {
-        let unrunnable = |op: &Op, shape: &Shape| matches!(op, Op::Opaque(_)) || ![1, 3].contains(&shape.dims().len());
-        if let Some(node) = graph.nodes.iter().find(|node| unrunnable(&node.op, &node.shape)) {
-            bail!("this network can be shown but not run: the engine has no {} ({})", node.op.kind(), node.path);
-        }
+        graph.check_runnable().map_err(anyhow::Error::msg)?;
         let mut recording = forward::record(graph, parameters, layout, purpose);
         let is_training = matches!(purpose, Purpose::Training { .. });
         let (backward, output_gradient) = if is_training { backward::derive(&mut recording) } else { (vec![], None) };
