@@ -28,12 +28,12 @@ const PALETTE: [&str; 8] = ["#282c34", "#ef7078", "#98c379", "#e5c07b", "#61afef
 
 /// Each picture's name, the program's arguments, and what is typed, with a wait for training after each part.
 const STILLS: [(&str, &str, &[&str]); 9] = [
-    ("network", "", &["r", "rb", "z", "jjjjj"]),
+    ("network", "", &["r", "rb", "z", "jjjj"]),
     ("runs", "", &[":clear\r:vary n=1,3,9 residual=true,false seeds=3\r2"]),
-    ("diagnose", "", &["a3"]),
+    ("diagnose", "", &["r", "rb", "3"]),
     ("inside", "tiny-cnn", &["4j"]),
-    ("data", "tiny-cnn", &["5"]),
-    ("lab", "lenet5", &["6:lab position=60\r"]),
+    ("data", "", &["5"]),
+    ("lab", "lenet5", &["6:lab position=21\r"]),
     ("compare", "resnet50", &[":compare mobilenet-v2\r"]),
     ("catalogue", "resnet50", &["8"]),
     ("search", "nasnet-mini", &["A"]),
@@ -46,7 +46,7 @@ fn main() -> Result<ExitCode> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
     let is_wanted = |name: &str| chosen.is_empty() || chosen.iter().any(|word| word == name);
     for (name, arguments, typed) in STILLS.into_iter().filter(|(name, ..)| is_wanted(name)) {
-        let mut explorer = open(arguments, 140, 40)?;
+        let mut explorer = open(arguments, 160, 44)?;
         for keys in [""].iter().chain(typed) {
             explorer.send(keys);
             watch(&explorer);
@@ -112,7 +112,9 @@ fn animate() -> Result<()> {
 fn colour(colour: Color, default: &str) -> String {
     match colour {
         Color::Default => default.to_owned(),
-        Color::Idx(index) => PALETTE[usize::from(index % 8)].to_owned(),
+        Color::Idx(index @ ..16) => PALETTE[usize::from(index % 8)].to_owned(),
+        // With true colour, the program takes only black and white from the larger palette.
+        Color::Idx(index) => if index == 16 { "#000" } else { "#fff" }.to_owned(),
         Color::Rgb(red, green, blue) => format!("#{red:02x}{green:02x}{blue:02x}"),
     }
 }

@@ -125,6 +125,11 @@ impl<'a> Arg<'a> {
         as_number(&value).filter(|x| range.contains(x)).ok_or_else(|| self.wrong(&value, &wanted))
     }
 
+    pub fn list(self) -> Result<Vec<Value>> {
+        let value = self.value()?;
+        as_list(&value).ok_or_else(|| self.wrong(&value, "a list"))
+    }
+
     pub fn flag(self) -> Result<bool> {
         let value = self.value()?;
         match value.kind() {

@@ -274,7 +274,7 @@ impl Expander<'_> {
         let columns = args.need("columns")?.yaml.one_or_more().iter().map(|column| column.scalar("a column's name"));
         let columns: Vec<&str> = columns.collect::<Result<_>>()?;
         let (written, layers) = (args.need("rows")?, args.need("layers")?.yaml);
-        let rows = as_list(&written.value()?).ok_or_else(|| written.yaml.error("`rows` must be a list of rows"))?;
+        let rows = written.list()?;
         let mut cells = Vec::new();
         for (index, row) in rows.into_iter().enumerate() {
             let row = as_list(&row).unwrap_or_else(|| vec![row]);

@@ -63,6 +63,8 @@ struct Canvas<'a> {
     /// The left, top, right and bottom of the axes.
     frame: [f64; 4],
     svg: String,
+    /// The boxes that the curves' tags have taken: left, baseline and width.
+    tags: Vec<[f64; 3]>,
 }
 
 pub fn svg(plot: &Plot) -> String {
@@ -83,8 +85,12 @@ pub fn svg(plot: &Plot) -> String {
         .max()
         .map_or(10.0, |widest| 80.0 + 0.58 * size * widest as f64);
 
-    let mut canvas =
-        Canvas { plot, frame: [120.0, 80.0, WIDTH - 30.0 - legend_width, HEIGHT - 90.0], svg: String::new() };
+    let mut canvas = Canvas {
+        plot,
+        frame: [120.0, 80.0, WIDTH - 30.0 - legend_width, HEIGHT - 90.0],
+        svg: String::new(),
+        tags: Vec::new(),
+    };
     canvas.axes();
     plot.curves.iter().for_each(|curve| canvas.band(curve));
     plot.curves.iter().for_each(|curve| canvas.curve(curve));
@@ -179,7 +185,16 @@ impl Canvas<'_> {
         self.stroke(curve, &points);
         let end = curve.diverged_at.map(|x| (self.at([x, f64::NAN]), format!("× {}", curve.tag)));
         if let Some(([x, y], tag)) = end.or_else(|| Some((*points.last()?, curve.tag.clone()))) {
-            self.text([x + 10.0, y + 6.0], 16.0, "start", &format!(r#" fill="{}""#, colour(curve)), &tag);
+            let (x, width) = (x + 10.0, 10.0 * tag.width() as f64);
+            let is_free = |y: &f64| {
+                self.tags
+                    .iter()
+                    .all(|[left, line, taken]| (y - line).abs() >= 16.0 || x >= left + taken || x + width <= *left)
+            };
+            let nearby = (0..12).flat_map(|step| [1.0, -1.0].map(|side| y + 6.0 + side * 4.0 * f64::from(step)));
+            let y = nearby.into_iter().find(is_free).unwrap_or(y + 6.0);
+            self.tags.push([x, y, width]);
+            self.text([x, y], 16.0, "start", &format!(r#" fill="{}""#, colour(curve)), &tag);
         }
     }
 }

@@ -59,7 +59,7 @@ pub fn row(seeds: &[&Run], numbers: Numbers) -> Vec<String> {
     let time = Spread::of(seeds.iter().map(|run| run.metrics.seconds())).map_or_else(none, |time| duration(time.mean));
     vec![
         first.label.clone(),
-        seeds.len().to_string(),
+        seeds.iter().map(|run| run.settings.seed).unique().count().to_string(),
         numbers.count(first.header.params),
         numbers.count(first.header.macs),
         numbers.count(seeds.iter().map(|run| run.metrics.steps()).max().unwrap_or(0)),

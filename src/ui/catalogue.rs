@@ -4,6 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
+use unicode_width::UnicodeWidthStr;
 
 use super::look::{BOLD, FAINT, Look};
 use super::pane::{frame, highlight, put, put_all, scrollbar, window, wrapped};
@@ -23,8 +24,9 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
 pub fn draw_list(entries: &[&Entry], selected: usize, numbers: Numbers, inner: Rect, buffer: &mut Buffer) {
     let [heading, body, about] =
         Layout::vertical([Length(1), Fill(1), Length(if inner.height > 8 { 4 } else { 0 })]).areas(inner);
-    let numbers = if inner.width < 62 && numbers == Numbers::Exact { Numbers::Short } else { numbers };
-    let lines = catalogue::table(entries.iter().copied(), numbers).aligned(str::to_owned);
+    let lines_in = |numbers| catalogue::table(entries.iter().copied(), numbers).aligned(str::to_owned);
+    let fits = |lines: &Vec<Vec<String>>| lines[0].join("  ").width() <= usize::from(inner.width);
+    let lines = Some(lines_in(numbers)).filter(fits).unwrap_or_else(|| lines_in(Numbers::Short));
     let shown = window(selected, entries.len(), body.height);
     put(Line::styled(lines[0].join("  "), BOLD), heading, 0, buffer);
     put_all(lines[1..][shown.clone()].iter().map(|cells| Line::raw(cells.join("  "))), body, buffer);

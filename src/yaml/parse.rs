@@ -26,7 +26,9 @@ struct Reader<'a> {
 
 impl Yaml {
     pub fn parse(file: &Arc<File>) -> Result<Self> {
-        let mut reader = Reader { file, parser: Parser::new_from_str(&file.text), anchors: HashMap::new() };
+        // Text copied from a web page or a slide has non-breaking spaces, which nobody can see.
+        let text = file.text.replace('\u{a0}', " ");
+        let mut reader = Reader { file, parser: Parser::new_from_str(&text), anchors: HashMap::new() };
         let mut document: Option<Self> = None;
         loop {
             match reader.next()? {
@@ -136,8 +138,8 @@ fn likely_cause(line: &str) -> &'static str {
     let indexes = code.as_bytes().windows(2).any(|pair| pair[0].is_ascii_alphanumeric() && pair[1] == b'[');
     if code.contains('\t') {
         "; indent with spaces, not tabs"
-    } else if code.contains(['：', '，', '\u{3000}', '\u{a0}', '“', '”']) {
-        "; the line has a full-width or non-breaking character where YAML needs a plain one"
+    } else if code.contains(['：', '，', '\u{3000}', '“', '”']) {
+        "; the line has a full-width character where YAML needs a plain one"
     } else if indexes {
         "; inside { } or [ ], put quotes around an expression that has brackets or commas"
     } else {

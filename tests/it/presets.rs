@@ -63,7 +63,9 @@ fn an_untidy_file_is_the_same_network() {
     let untidy = "\u{feff}---\n# 一个小网络\nabout: 卷积 \ninput: 3x8x8  \nx-usual: &usual {out: \"4\", kernel: [3, 3]}\nlayers:\n- conv:\n    <<: *usual\n    bias: True # 偏置\n\n- batch_norm: {eps: 1e-3}\n- conv: {<<: *usual, bias: yes}\n...";
     let scratch = Scratch::new();
     let utf16: Vec<u8> = untidy.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for bytes in [untidy.into(), untidy.replace('\n', "\r\n").into_bytes(), utf16] {
+    for bytes in
+        [untidy.into(), untidy.replace('\n', "\r\n").into_bytes(), untidy.replace(' ', "\u{a0}").into_bytes(), utf16]
+    {
         let preset = Preset::read(&scratch.write("网络.yaml", bytes).path("网络.yaml")).unwrap();
         assert_eq!(preset.build(&Choices::default()).unwrap().graph, build(clean).unwrap());
     }

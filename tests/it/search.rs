@@ -40,7 +40,7 @@ fn found_for(gap: usize, operations: &str) -> String {
 fn it_finds_the_one_operation_that_can_solve_a_task() {
     assert_eq!(found_for(6, "none,skip_connect,max_pool_3x3,dil_conv_5x5,avg_pool_3x3,sep_conv_3x3"), "dil_conv_5x5");
     // Taps two pixels apart never meet an odd gap.
-    assert_eq!(found_for(3, "none,skip_connect,dil_conv_5x5,sep_conv_3x3,max_pool_3x3"), "sep_conv_3x3");
+    assert_eq!(found_for(1, "none,skip_connect,dil_conv_5x5,sep_conv_3x3,dil_conv_3x3"), "sep_conv_3x3");
 }
 
 #[test]

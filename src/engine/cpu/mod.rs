@@ -10,6 +10,7 @@ mod denormals;
 mod direct;
 mod elementwise;
 mod lanes;
+mod pace;
 mod pointwise;
 mod pool;
 mod team;
@@ -307,7 +308,9 @@ impl<S: Isa> Kernels for Cpu<S> {
     }
 
     fn backward(&mut self, program: &mut Program, store: &mut Store<Self>, pass: Pass) -> Result<()> {
+        let start = std::time::Instant::now();
         self.walk(program, store, pass, true);
+        self.team.pace.record(start.elapsed());
         Ok(())
     }
 

@@ -12,6 +12,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::denormals::FlushDenormals;
+use super::pace::Pace;
 
 const IDLE: u8 = 0;
 const POSTED: u8 = 1;
@@ -37,11 +38,12 @@ unsafe impl Send for Mailbox {}
 
 pub struct Team {
     helpers: Vec<(Arc<Mailbox>, JoinHandle<()>)>,
+    pub pace: Pace,
 }
 
 impl Team {
     pub fn new(threads: usize) -> std::io::Result<Self> {
-        let mut team = Self { helpers: Vec::new() };
+        let mut team = Self { helpers: Vec::new(), pace: Pace::default() };
         for task in 1..threads {
             let mailbox = Arc::new(Mailbox { state: IDLE.into(), asleep: false.into(), job: None.into() });
             let theirs = mailbox.clone();
@@ -57,6 +59,9 @@ impl Team {
 
     /// Calls `job` with each number below [`size`](Self::size), and returns when all are done.
     pub fn run(&self, job: &(dyn Fn(usize) + Sync)) {
+        if self.pace.is_alone {
+            return (0..self.size()).for_each(job);
+        }
         // SAFETY: the lifetime is erased, and this function neither returns nor unwinds while a helper holds the job.
         let erased: Job = unsafe { std::mem::transmute(job) };
         for (mailbox, helper) in &self.helpers {
