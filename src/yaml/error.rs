@@ -22,9 +22,8 @@ impl Place {
 
     /// The error for a name written here that is not among `known`.
     pub fn unknown<S: AsRef<str>>(&self, what: &str, word: &str, known: &[S]) -> Error {
-        if word.contains(['：', '，', '\u{3000}', '\u{a0}']) {
-            return self
-                .error(format!("`{word}` has a full-width or non-breaking character; YAML needs plain `: ` and `,`"));
+        if word.contains(['：', '，', '\u{3000}']) {
+            return self.error(format!("`{word}` has a full-width character; YAML needs plain `: ` and `,`"));
         }
         if word.contains([':', '=']) {
             return self.error(format!("`{word}` reads as one word; write `key: value`, with a space after the colon"));
