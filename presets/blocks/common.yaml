@@ -18,7 +18,7 @@ blocks:
       - linear: {name: fc, out: out}
 
   squeeze_excite:
-    about: Looks at each channel's average and learns how far to turn that channel up or down.
+    about: Looks at each channel's average and learns how much of that channel to let through.
     args: [hidden, act: relu, squash: sigmoid]
     let: {channels: in_channels}
     layers:

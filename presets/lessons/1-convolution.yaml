@@ -5,7 +5,7 @@ steps:
     say: >
       A convolution lays a small grid of weights, the kernel, over the picture.
       It multiplies each weight by the pixel under it, and adds the products up.
-    ask: Here the sum is {lab.sum}, because the ground is flat. Press `→` twice and `↓` twice.
+    ask: Here the sum is {lab.sum}, as the pixels are equal and the weights add up to 0. Press `→` twice and `↓` twice.
     try: [lab position=15]
     see: The window now straddles the square's left edge, and the sum is {lab.sum}.
     expect: lab.sum > 30
@@ -37,7 +37,7 @@ steps:
     expect: lab.size == 4
 
   - do: [open lenet5, view inside, find conv1, focus maps, train]
-    say: These are the {layer('conv1').channels} maps of a real network's first layer, while it learns to tell shapes apart.
+    say: A real network's first layer makes {layer('conv1').channels} maps. Here they are (`↓` scrolls), while it learns to tell shapes apart.
     see: >
       It reached {percent(run().accuracy)}. Each map is one learned 5×5 kernel stepped over the image;
       `tab` shows the kernels themselves.

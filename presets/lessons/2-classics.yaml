@@ -5,9 +5,9 @@ steps:
     say: >
       A network has two costs. Parameters are the numbers that it stores: LeNet-5 has {count(net().params)}.
       MACs are the multiply-adds for one image: it does {count(net().macs)}.
-    ask: Which layer holds the most parameters? Guess, then press `s` to sort.
+    ask: Does the layer with the most parameters also do the most work? Press `s` to sort.
     try: [sort params]
-    see: The first linear layer, with {percent(layer('fc1').params / net().params)} of them and only {percent(layer('fc1').macs / net().macs)} of the MACs.
+    see: No. The first linear layer has {percent(layer('fc1').params / net().params)} of the parameters, and does only {percent(layer('fc1').macs / net().macs)} of the MACs.
     expect: [sorted == 'params', "layer('fc1').params > net().params / 2"]
 
   - do: [find conv2, focus detail]
@@ -20,13 +20,13 @@ steps:
   - do: [open alexnet, view network, focus table, minor on, sort params]
     say: AlexNet has the same plan, and {times(net().params / net('lenet5').params)} times the parameters.
     ask: What share of them is in its three linear layers? And what share of the MACs?
-    see: "{percent(net().linear_params / net().params)} of the parameters, and {percent(net().linear_macs / net().macs)} of the MACs."
+    see: "Its three linear layers hold {percent(net().linear_params / net().params)} of the parameters, and do {percent(net().linear_macs / net().macs)} of the MACs."
     expect: [net().linear_params > 0.9 * net().params, net().linear_macs < 0.1 * net().macs]
 
   - do: [open vgg16, compare alexnet]
     say: VGG-16 uses nothing but 3×3 kernels, many of them, and keeps its maps large for much longer.
     ask: It has {times(net().params / net('alexnet').params)} times AlexNet's parameters. How many times the MACs?
-    see: "{times(net().macs / net('alexnet').macs)} times. Large maps are where the work is, and AlexNet's stride of 4 skips them."
+    see: "It does {times(net().macs / net('alexnet').macs)} times AlexNet's MACs. Large maps are where the work is, and AlexNet's stride of 4 skips them."
     expect: net().macs > 10 * net('alexnet').macs
 
   - do: [view network, focus table, minor on, sort params]
@@ -34,6 +34,6 @@ steps:
     ask: Halve the image's side with `:set input=3x112x112`. Which layers lose parameters?
     try: [set input=3x112x112]
     see: >
-      Only that one: it has {short(layer('head.fc1').params)}. A convolution's parameters never depend on the
+      With half the side, only that layer shrinks, to {short(layer('head.fc1').params)}. A convolution's parameters never depend on the
       image, though its MACs do. Later networks average the map instead.
     expect: ["layer('stage1').params == layer('stage1', 'baseline').params", net().params < net('baseline').params / 2]

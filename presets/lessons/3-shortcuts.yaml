@@ -20,7 +20,7 @@ steps:
     say: This is the size of each layer's gradient before the first step, with the input on the left.
     see: >
       In the deep network it grows from {figure(run().last_gradient)} at the last layer to
-      {figure(run().first_gradient)} at the first. No one learning rate suits both.
+      {figure(run().first_gradient)} at the first. So the first update is far too large for the early layers.
     expect: "'gradients-explode' in run().faults"
 
   - do: [view runs, focus chart]
@@ -29,12 +29,12 @@ steps:
       and the gradient has a way back that passes through no layers.
     ask: Press `r` to give the 56 layers their shortcuts.
     try: [toggle residual]
-    see: The loss falls to {figure(run().loss)}, for {count(net().params - net('residual=false').params)} more parameters in {count(net().params)}.
+    see: The loss falls to {figure(run().loss)}, for {count(net().params - net('residual=false').params)} more parameters. Depth no longer stops it, though this task is too easy for depth to help.
     expect: run().loss < run('residual=false').loss - 0.6
 
   - do: [view network, find stage2.0.downsample.0, focus tree]
     say: >
-      Most shortcuts are a bare addition. Where a block halves the map, the shortcut needs
+      Most shortcuts are a bare addition. Where a block halves the map, the shortcut here uses
       a 1×1 convolution to match the new shape: it is drawn on the left rail.
     see: This one has {count(layer('stage2.0.downsample.0').params)} weights, beside {count(layer('stage2.0.conv1').params + layer('stage2.0.conv2').params)} in the branch.
     expect: "layer('stage2.0.downsample.0').params < layer('stage2.0.conv1').params / 4"

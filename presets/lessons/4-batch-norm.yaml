@@ -30,7 +30,7 @@ steps:
       fall on padding, so each layer loses more than half of the signal's variance.
     ask: How far does it fade on larger maps? Type `:set input=3x64x64 steps=1`.
     try: [set input=3x64x64 steps=1]
-    see: Only to {figure(run().last_spread)}. Padding damps the explosion in the same way, so at full size that one is worse.
+    see: Only to {figure(run().last_spread)}. Padding damps the explosion too, as the next step shows.
     expect: run().last_spread > 100 * run('residual=false bn=false').last_spread
 
   - do: [set residual=true]

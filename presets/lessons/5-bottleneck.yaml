@@ -18,7 +18,7 @@ steps:
       side by side, and stacks their {net().channels} channels. It costs {short(net().macs)} MACs.
     ask: What would it cost without its 1×1 reductions? Type `:set reduce=false`.
     try: [set reduce=false]
-    see: "{short(net().macs)}. The pool also passes all its channels on, so the output swells to {net().channels}."
+    see: "Without the 1×1 reductions it costs {short(net().macs)}. The pool also passes all its channels on, so the output swells to {net().channels}."
     expect: net().macs > 2 * net('baseline').macs
 
   - do: [open googlenet, view compare]

@@ -3,7 +3,7 @@ about: Cheaper convolutions, and what each costs in accuracy and in real time.
 steps:
   - do: [view lab, focus wiring, go right, go right]
     say: A grouped convolution lets each output see only its own group of inputs. Two groups halve the weights.
-    ask: Does a second grouped layer let the groups mix? Press `→` to add a shuffle between the two.
+    ask: A second grouped layer does not let the groups mix. Does a shuffle between the two? Press `→`.
     try: [go right]
     see: >
       Without it an output hears from {wiring['grouped twice'].reach} of 8 inputs. With it,

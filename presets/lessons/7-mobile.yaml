@@ -10,10 +10,10 @@ steps:
     say: Its width knob scales the channels of every layer.
     ask: Does half the width give half the MACs? Type `:set width=0.5`.
     try: [set width=0.5]
-    see: It gives {percent(net().macs / net('baseline').macs)}. A 1×1 convolution loses half its inputs and half its outputs.
+    see: Half the width gives {percent(net().macs / net('baseline').macs)} of the MACs. A 1×1 convolution loses half its inputs and half its outputs.
     expect: net().macs < 0.3 * net('baseline').macs
 
-  - do: [open mobilenet-v2, view network, find stage3.1, focus tree, go right]
+  - do: [open mobilenet-v2, view network, minor on, find stage3.1.expand.conv, focus table]
     say: >
       V2 keeps the signal narrow, at {layer('stage3.1').channels} channels here, and widens it to
       {layer('stage3.1.expand').channels} only for the cheap depthwise step. A shortcut joins the narrow ends.
@@ -21,9 +21,9 @@ steps:
     expect: net().macs < 0.6 * net('mobilenet-v1').macs
 
   - do: [open mobilenet-v3-large, view network, find blocks.11.se, focus tree, go right]
-    say: V3 adds squeeze-and-excitation. It averages each channel to one number, and from those learns how far to turn each channel up.
+    say: V3 adds squeeze-and-excitation. It averages each channel to one number, and from those learns how much of each channel to let through.
     ask: This gate has {percent(layer('blocks.11.se').params / layer('blocks.11').params)} of its block's parameters. What share of the MACs?
-    see: "{percent(layer('blocks.11.se').macs / layer('blocks.11').macs)}, because it works on a single pixel. V3 takes {short(net().macs)} MACs in all."
+    see: "The gate does {percent(layer('blocks.11.se').macs / layer('blocks.11').macs)} of its block's MACs, because it works on a single pixel. V3 takes {short(net().macs)} MACs in all."
     expect: "layer('blocks.11.se').macs < layer('blocks.11').macs / 100"
 
   - do: [open efficientnet-b0, view compare]
@@ -32,7 +32,7 @@ steps:
     try: [set width=1.2 depth=1.4 input=3x300x300]
     see: >
       {times(net().macs / net('baseline').macs)} times the MACs, for {times(net().params / net('baseline').params)} times the parameters.
-      Depth counts once, width and size twice each, and size adds no parameters.
+      MACs grow with depth × width² × size², and size adds no parameters.
     expect: [net().params == 12233232, net().macs > 4 * net('baseline').macs]
 
   - do: [view catalogue, focus overview]

@@ -14,7 +14,7 @@ steps:
     say: Every layer makes the same 4 channels, but reads all that came before.
     ask: Twice the layers, with `:set layers=16`. Is that twice the parameters?
     try: [set layers=16]
-    see: It is {times(net().params / net('layers=8').params)} times. The cost grows with the square of the depth.
+    see: Twice the layers take {times(net().params / net('layers=8').params)} times the parameters. In a long block that nears 4, the square of 2.
     expect: net().params > 2.5 * net('layers=8').params
 
   - do: [open densenet121, view network, find transition2, focus detail]
@@ -30,5 +30,5 @@ steps:
 
   - do: [clear, train, view diagnose]
     say: This is its mini form, training. Concatenation gives the gradient a short way back, as addition does.
-    see: With no shortcuts at all, the first layer's gradient starts at {figure(run().first_gradient)}, and it gets {percent(run().accuracy)} right.
+    see: With no additions at all, the first layer's gradient starts at {figure(run().first_gradient)}, and it gets {percent(run().accuracy)} right.
     expect: ["'gradients-explode' not in run().faults", run().accuracy > 0.9]

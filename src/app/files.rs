@@ -16,7 +16,10 @@ fn extension(path: &Path) -> String {
 impl State {
     pub(super) fn save(&mut self, file: PathBuf) -> Result<()> {
         let file = if file.extension().is_none() { file.with_extension("yaml") } else { file };
-        let contents = if extension(&file) == "safetensors" {
+        let run = self.shown.trained.as_ref().ok().and_then(|trained| self.runs.with_traits(&trained.traits));
+        let contents = if let Some(entry) = run.filter(|_| extension(&file) == "onnx") {
+            Contents::Weights(entry.id)
+        } else if extension(&file) == "safetensors" {
             Contents::Weights(self.runs.selected().context("there are no trained weights yet; Space trains")?.id)
         } else if let Some((supernet, genotype)) =
             self.found().filter(|_| ExportFormat::of(&file) == Some(ExportFormat::Yaml))

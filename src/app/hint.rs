@@ -75,7 +75,7 @@ impl State {
             (true, true, false) if !has_tried(&[Toggle::Residual]) => {
                 "press `r` to take the shortcuts out, and train the same layers without them"
             }
-            (false, true, _) => "the same depth and weights, but no shortcuts. Press `r` to put them back",
+            (false, true, _) => "the same depth, but no shortcuts. Press `r` to put them back",
             (true, true, false) if !has_tried(&[Toggle::BatchNorm]) => "now press `b` to take batch norm out",
             (true, false, false) => "each block now swells the signal. Press `z` to start the blocks at zero",
             (true, false, true) => "each block starts as the identity. `3` shows why; `0` goes back to the baseline",

@@ -135,7 +135,7 @@ pub const GROUPS: [(&str, &[Binding]); 7] = [
         "Program",
         &[
             bind(&[(":", "prompt")], "type a command; tab completes"),
-            bind(&[("esc", "back")], "close a pop-up, the cursor or the filter"),
+            bind(&[("esc", "back")], "close a pop-up, the cursor or the filter; else go to view 1"),
             bind(&[("?", "help")], "this help"),
             bind(&[("ctrl-z", "suspend")], "suspend; fg comes back"),
             bind(&[("q", "quit"), ("ctrl-c", "abort")], "quit; ctrl-c never asks"),

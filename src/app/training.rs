@@ -173,7 +173,9 @@ impl State {
         if self.view != View::Diagnose {
             self.go_to(View::Runs);
         }
-        self.say(format!("training {}", text::counted(count, "run")));
+        if self.course.is_none() {
+            self.say(format!("started {}", text::counted(count, "run")));
+        }
         Ok(())
     }
 

@@ -196,7 +196,7 @@ impl State {
             self.outline.change(&self.shown, |outline| (outline.filter, outline.query) = Default::default());
         } else {
             self.shows_details = false;
-            self.go_to(View::Network);
+            self.go_to(if self.course.is_some() { self.view } else { View::Network });
         }
     }
 

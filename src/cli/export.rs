@@ -27,10 +27,8 @@ impl Export {
         let format = self.format.or_else(|| ExportFormat::of(self.output.as_deref()?));
         let format = format.context("the file's extension is not .py, .onnx, .yaml or .dot, so give --format")?;
         let order = self.options.open(&self.model)?;
-        let bytes = order.model.export(&order.model.build(&order.options, None, Use::Showing)?, format)?;
-        if format == ExportFormat::Onnx && order.model.weights_path().is_none() {
-            output::note(&format!("note: the export has random weights: {}", order.model.lack_of_weights()));
-        }
+        let (bytes, note) = order.model.export(&order.model.build(&order.options, None, Use::Showing)?, format)?;
+        note.iter().for_each(|note| output::note(&format!("note: {}", crate::text::plain(note))));
         match self.output.filter(|path| path.as_os_str() != "-") {
             Some(path) => crate::formats::write_file(&path, |out| Ok(out.write_all(&bytes)?)),
             None => output::print(bytes),

@@ -189,11 +189,11 @@ pub struct SweepOptions {
 impl SweepOptions {
     /// A resumed run must stay the same run: only its length and where it runs may change.
     pub fn check_resume(&self, options: &ModelOptions, training: &Overrides) -> Result<()> {
-        let may_change = ["steps", "seconds", "threads", "device"];
+        let may_change = ["steps", "seconds", "threads", "device", "data"];
         let is_same_run = !options.is_given() && training.keys().all(|key| may_change.contains(&key.as_str()));
         anyhow::ensure!(
             is_same_run,
-            "--resume takes the settings from the folder; only --steps, --seconds, --threads and --device may change"
+            "--resume takes the settings from the folder; only --steps, --seconds, --threads and --device may change, and --data if it has moved"
         );
         Ok(())
     }

@@ -121,7 +121,7 @@ impl Predict {
                         "the scores for {input} are not finite; did the weights diverge?"
                     );
                     let guess = |(class, probability): (usize, _)| Guess { class, label: &names[class], probability };
-                    let top = predict::top_classes(logits, self.top as usize).into_iter().map(guess).collect();
+                    let top = predict::top_classes(graph, logits, self.top as usize).into_iter().map(guess).collect();
                     predictions.push(Prediction { input: input.clone(), logits: logits.to_vec(), top });
                 }
                 bar.tick();

@@ -116,7 +116,7 @@ impl ResultOptions {
         match self.format.unwrap_or_default() {
             Format::Text => output::print_text(&(table(Numbers::Exact).to_text() + &runs::readings(runs))),
             Format::Json => output::print_json(&runs::json(runs)),
-            Format::Csv => output::print(table(Numbers::Bare).to_csv()),
+            Format::Csv => output::print(runs::figures(runs).to_csv()),
             Format::Markdown => output::print(table(Numbers::Exact).to_markdown()),
             Format::Latex => output::print(table(Numbers::Exact).to_latex()),
         }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::explore::ScreenOptions;
+use super::output;
 use super::results::ResultOptions;
 use crate::app::{Action, State, View};
 use crate::model::{DEFAULT_MODEL, Model, Order};
@@ -30,7 +31,13 @@ impl Runs {
     pub fn run(self) -> Result<()> {
         if self.results.is_given() || !std::io::stdout().is_terminal() {
             self.results.check()?;
-            return self.results.deliver(&read_runs(&self.folders)?.iter().map(|(_, run)| run).collect_vec());
+            let runs = read_runs(&self.folders)?;
+            for (path, run) in runs.iter().filter(|(_, run)| run.progress() < 1.0) {
+                let (path, done) =
+                    (crate::text::plain(&path.to_string_lossy()).into_owned(), (100.0 * run.progress()).floor());
+                output::note(&format!("note: {path} has not finished; it is {done}% done"));
+            }
+            return self.results.deliver(&runs.iter().map(|(_, run)| run).collect_vec());
         }
         let paths: Vec<PathBuf> = self.folders.iter().map(|folder| find_runs(folder)).flatten_ok().try_collect()?;
         let manifests: Vec<Manifest> = paths.iter().map(|path| Manifest::read(path)).try_collect()?;

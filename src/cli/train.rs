@@ -78,9 +78,17 @@ impl Training {
         // Files may be asked for inside the run's folder, so that comes first. Claiming it reports any failure.
         self.sweep.out.iter().for_each(|path| _ = std::fs::create_dir_all(path));
         self.results.check()?;
-        tasks.iter().flat_map(|task| &task.save).try_for_each(|path| check_writable(path))?;
+        for Task { job, save, .. } in &*tasks {
+            save.iter().try_for_each(|path| job.check_save(path).and_then(|()| check_writable(path)))?;
+        }
         self.sweep.out.iter().try_for_each(|path| Task::keep_in(tasks, path))?;
-        Self::watch(tasks, self.sweep.out.as_deref().or(self.sweep.resume.as_deref()))
+        let runs = Self::watch(tasks, self.sweep.out.as_deref().or(self.sweep.resume.as_deref()))?;
+        for (task, _) in tasks.iter().zip(&runs).filter(|(_, run)| run.metrics.diverged_at().is_some()) {
+            task.save.iter().for_each(|path| {
+                output::note(&format!("note: {} is not written, as its run diverged", path.display()))
+            });
+        }
+        Ok(runs)
     }
 
     /// Trains the tasks. When they have a `folder`, a signal stops them at a checkpoint there.

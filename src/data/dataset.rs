@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sampler::shuffled;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Dataset {
     pub name: String,
     pub shape: [usize; 3],
@@ -21,7 +21,7 @@ pub struct Dataset {
     pub notes: Vec<String>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Split {
     pub pixels: Pixels,
     pub labels: Vec<u32>,

@@ -9,7 +9,7 @@ use memmap2::Mmap;
 use safetensors::tensor::{Metadata, TensorView};
 use safetensors::{Dtype, SafeTensors};
 
-use crate::graph::{Graph, Shape, Tensor, Weights};
+use crate::graph::{Graph, OPTIMIZER_PREFIX, Shape, Tensor, Weights};
 use crate::text;
 
 /// The metadata key under which our own files describe their network.
@@ -75,7 +75,7 @@ impl WeightsFile {
             }
         }
         let known: std::collections::HashSet<&str> = specs.iter().map(|spec| spec.name.as_str()).collect();
-        let strays = self.names().filter(|name| !known.contains(name.as_str()));
+        let strays = self.names().filter(|name| !known.contains(name.as_str()) && !name.starts_with(OPTIMIZER_PREFIX));
         let strays =
             strays.map(|name| format!("{}: in the file, but not in the network", text::plain(&name))).collect_vec();
         if faults.is_empty() && strays.is_empty() {

@@ -232,6 +232,16 @@ impl Graph {
         self.outputs.iter().map(|&output| depths[output]).max().unwrap_or(0)
     }
 
+    /// The first layer that has a tensor which `weights` lack.
+    pub fn first_without(&self, weights: &Weights) -> Option<&str> {
+        self.tensors().iter().find(|spec| !weights.contains_key(&spec.name)).map(|spec| &*self.nodes[spec.node].path)
+    }
+
+    /// Whether its outputs are probabilities already, each on its own.
+    pub fn ends_in_sigmoid(&self) -> bool {
+        self.nodes[self.outputs[0]].op == Op::Activation(Activation::Sigmoid)
+    }
+
     /// Fails for an import that has a layer with no kernel.
     pub fn check_runnable(&self) -> Result<(), String> {
         let lacks_kernel =

@@ -57,7 +57,11 @@ impl Graph {
         let has_norm = has(|op| matches!(op, Op::BatchNorm(_)));
         let can_norm = has_norm || has(|op| matches!(op, Op::Conv(_)));
         let norm = state(Toggle::BatchNorm, has_norm, lacking(can_norm, "this network has no convolutions"));
-        let zero = state(Toggle::ZeroInit, false, lacking(residual.on, "without shortcuts it would kill the network"));
+        let zero = state(
+            Toggle::ZeroInit,
+            false,
+            lacking(residual.on, "it needs the shortcuts on, or it would kill the network"),
+        );
         let drops =
             has(|op| matches!(op, Op::Dropout(_))) || residual.on && has(|op| matches!(op, Op::StochasticDepth(_)));
         let dropout = state(Toggle::Dropout, true, lacking(drops, "this network has no dropout"));

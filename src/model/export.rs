@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::{Model, Network, WeightsRecord};
 use crate::engine::initial_weights;
 use crate::formats::{dot, onnx, pytorch};
+use crate::graph::Weights;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum ExportFormat {
@@ -33,24 +34,44 @@ impl ExportFormat {
 }
 
 impl Model {
-    pub fn export(&self, network: &Network, format: ExportFormat) -> Result<Vec<u8>> {
-        let is_exact = network.space.is_none() || matches!(format, ExportFormat::Yaml | ExportFormat::Dot);
+    /// The file, and a note if any weights in it are random.
+    pub fn export(&self, network: &Network, format: ExportFormat) -> Result<(Vec<u8>, Option<String>)> {
+        network.check_export(format)?;
+        let (graph, title) = (&network.graph, self.title(network));
+        let source = match format {
+            ExportFormat::Pytorch => pytorch::source(graph, &title, &self.about().idea)?,
+            ExportFormat::Yaml => self.to_yaml(&network.choices)?,
+            ExportFormat::Dot => dot::drawing(graph, &title),
+            ExportFormat::Onnx => {
+                let stored = self.read_weights()?;
+                let note = match &stored {
+                    None => Some(format!("the export has random weights: {}", self.lack_of_weights())),
+                    Some(stored) => graph.first_without(stored).map(|layer| {
+                        format!(
+                            "the export has random weights in {layer}, and any other layer that the options changed"
+                        )
+                    }),
+                };
+                let weights = initial_weights(graph, network.recipe.seed, stored.unwrap_or_default());
+                return Ok((self.to_onnx(network, &weights, self.record.as_ref())?, note));
+            }
+        };
+        Ok((source.into_bytes(), None))
+    }
+
+    pub fn to_onnx(&self, network: &Network, weights: &Weights, record: Option<&WeightsRecord>) -> Result<Vec<u8>> {
+        network.check_export(ExportFormat::Onnx)?;
+        let record = record.map(|record| serde_json::to_string(&record.about_data())).transpose()?;
+        onnx::export(&network.graph, &self.title(network), weights, record)
+    }
+}
+
+impl Network {
+    pub fn check_export(&self, format: ExportFormat) -> Result<()> {
         anyhow::ensure!(
-            is_exact,
+            self.space.is_none() || matches!(format, ExportFormat::Yaml | ExportFormat::Dot),
             "a supernet's softmax weights are not part of its layers; export the cells that `search -o` finds"
         );
-        let title = self.title(network);
-        Ok(match format {
-            ExportFormat::Pytorch => pytorch::source(&network.graph, &title, &self.about().idea)?.into_bytes(),
-            ExportFormat::Onnx => {
-                onnx::check(&network.graph)?;
-                let stored = self.read_weights()?.unwrap_or_default();
-                let weights = initial_weights(&network.graph, network.recipe.seed, stored);
-                let record = self.record.as_ref().map(WeightsRecord::about_data);
-                onnx::export(&network.graph, &title, &weights, record.as_ref().map(serde_json::to_string).transpose()?)?
-            }
-            ExportFormat::Yaml => self.to_yaml(&network.choices)?.into_bytes(),
-            ExportFormat::Dot => dot::drawing(&network.graph, &title).into_bytes(),
-        })
+        if format == ExportFormat::Onnx { onnx::check(&self.graph) } else { Ok(()) }
     }
 }

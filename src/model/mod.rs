@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::formats::onnx::{Import, is_onnx};
 use crate::formats::weights::WeightsFile;
-use crate::graph::{Graph, Shape, Space, Toggle, ToggleState, Weights};
+use crate::graph::{Graph, OPTIMIZER_PREFIX, Shape, Space, Toggle, ToggleState, Weights};
 use crate::preset::{self, About, Choices, Knob, Preset};
 use crate::run::{Overrides, Settings, Traits};
 use crate::text;
@@ -187,7 +187,9 @@ impl Model {
     /// The stored weights, if it has any. An import's lack those of any layer that its options added or resized.
     pub fn read_weights(&self) -> Result<Option<Weights>> {
         let onnx = || self.readable_onnx_weights().map(Import::weights);
-        self.weights.as_ref().map(WeightsFile::read).or_else(onnx).transpose()
+        let mut weights = self.weights.as_ref().map(WeightsFile::read).or_else(onnx).transpose()?;
+        weights.iter_mut().for_each(|weights| weights.retain(|name, _| !name.starts_with(OPTIMIZER_PREFIX)));
+        Ok(weights)
     }
 
     /// Why [`read_weights`](Self::read_weights) gives none.
@@ -268,6 +270,11 @@ impl Model {
         let mut values: Overrides = network.knobs.iter().map(|knob| (knob.name.clone(), knob.value())).collect();
         values.insert("input".to_owned(), network.graph.input().to_string());
         values.insert("classes".to_owned(), network.classes.to_string());
+        values.extend(
+            self.weights_path()
+                .and_then(Path::file_name)
+                .map(|name| ("weights".to_owned(), text::plain(&name.to_string_lossy()).into_owned())),
+        );
         let described = settings.pairs().into_iter().filter(|(key, _)| *key != "seed");
         values.extend(described.map(|(key, value)| (key.to_owned(), text::plain(&value).into_owned())));
         Traits { model: self.title(network), toggles: toggles.collect(), values, seed: settings.seed }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Model, Network, Options, Source};
@@ -63,7 +64,7 @@ impl WeightsRecord {
     }
 
     /// `text` is `None` for a file that another program wrote.
-    pub(super) fn read(text: Option<&str>, path: &Path) -> Result<Option<Self>> {
+    pub fn read(text: Option<&str>, path: &Path) -> Result<Option<Self>> {
         let read = |text: &str| {
             let record: serde_json::Value = serde_json::from_str(text)?;
             ensure!(
@@ -73,5 +74,15 @@ impl WeightsRecord {
             Ok(serde_json::from_value(record)?)
         };
         text.map(read).transpose().with_context(|| format!("cannot read the record in {}", path.display()))
+    }
+}
+
+impl Model {
+    /// A warning, if the stored weights were trained on other classes than those of `data`.
+    pub fn class_mismatch(&self, data: &str, classes: &[String]) -> Option<String> {
+        let known = self.record.as_ref().map(|record| &record.class_names).filter(|known| *known != classes)?;
+        let listed = |names: &[String]| names.iter().take(3).join(", ") + if names.len() > 3 { ", …" } else { "" };
+        let (known, classes) = (listed(known), listed(classes));
+        Some(format!("the weights were trained on {known}, and {data} has {classes}; --data chooses the images"))
     }
 }

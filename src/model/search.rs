@@ -48,7 +48,7 @@ impl Order {
             .with(&format!("about: {IDEA}\n{}", genotypes_text(&genotypes)))?;
         let mut training = self.training.clone();
         training.retain(|key, _| ["data", "device", "seed"].contains(&key.as_str()));
-        Ok(Self { options: supernet.found_options(), training, ..Self::new(Model::from_preset(FOUND, preset)) })
+        Ok(Self { options: supernet.found_options(), training, ..Self::new(Model::from_preset("contest", preset)) })
     }
 
     /// What to vary to train every genotype that this order's network has.

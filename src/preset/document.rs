@@ -21,6 +21,9 @@ pub(super) fn load(file: &Arc<File>, files: &mut Vec<Arc<File>>) -> Result<(Yaml
 fn load_within(file: &Arc<File>, files: &mut Vec<Arc<File>>, chain: &[String]) -> Result<(Yaml, Yaml)> {
     files.push(file.clone());
     let own = Yaml::parse(file)?;
+    if own.get("steps").is_some_and(|steps| matches!(*steps.value, Value::List(_))) {
+        return Err(own.error(format!("this is a lesson, not a preset; run `cnn-tui lesson {}`", file.name)));
+    }
     own.only("preset", &KEYS)?;
     own.get("mini").map(|mini| mini.only("mini", &MINI_KEYS)).transpose()?;
     let chain = [chain, &[identity(file)]].concat();

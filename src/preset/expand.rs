@@ -218,7 +218,14 @@ impl Expander<'_> {
         }
         let known: Vec<&str> = built_in_kinds().chain(self.library.names()).collect();
         let written = held.as_ref().and_then(|word| self.own.find(word)).map_or(place, |yaml| &yaml.place);
-        Err(written.unknown("layer", args.kind, &known))
+        // What other libraries call them.
+        let advice = match args.kind.to_lowercase().as_str() {
+            "dense" | "fc" => "did you mean `linear`?",
+            "bn" => "did you mean `batch_norm`?",
+            "softmax" | "log_softmax" => "leave it out, as the loss applies it",
+            _ => return Err(written.unknown("layer", args.kind, &known)),
+        };
+        Err(written.error(format!("unknown layer `{}`; {advice}", args.kind)))
     }
 
     /// The result of an earlier layer, looked up from the innermost scope outwards.

@@ -87,6 +87,10 @@ impl Expander<'_> {
                 .error(format!("the branch gives {made} and the shortcut gives {carried}; they must match")));
         }
         let stride = carried.size()[0].div_ceil(made.size()[0]);
+        if carried.size().map(|side| side.div_ceil(stride)) != made.size() {
+            let fix = "give its layers `padding: same`, or add a `shortcut:` that gives the same shape";
+            return Err(args.place.error(format!("the branch changes {carried} to {made}; {fix}")));
+        }
         let example = format!("[{{conv: {{out: {}, kernel: 1, stride: {stride}}}}}, batch_norm]", made.channels());
         Err(args
             .place

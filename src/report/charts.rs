@@ -286,7 +286,7 @@ pub fn by_depth(groups: &[Group<'_>], measure: Measure, step: Option<u64>) -> Pl
             all.filter(|&value| value.is_finite() && (!is_log || value > 0.0)).collect()
         };
         group.curve(
-            (0..snapshots.first().map_or(0, |snapshot| snapshot.layers.len()))
+            (0..snapshots.first().map_or(0, |snapshot| snapshot.hidden().len()))
                 .map(|index| ((index + 1) as f64, values(index))),
         )
     };

@@ -114,6 +114,23 @@ fn cell(value: f32) -> String {
     if value.is_finite() { format!("{value:?}") } else { String::new() }
 }
 
+/// A row of plain numbers for each run.
+pub fn figures(runs: &[&Run]) -> Table {
+    let row = |Run { label, settings, header, metrics, .. }: &&Run| {
+        let counts =
+            [Some(settings.seed), Some(header.params), Some(header.macs), Some(metrics.steps()), metrics.diverged_at()];
+        let counts = counts.map(|count| count.map(|count| count.to_string()).unwrap_or_default());
+        let reals = [metrics.final_loss(), metrics.val_accuracy(), Some(metrics.seconds())];
+        [label.clone()]
+            .into_iter()
+            .chain(counts)
+            .chain(reals.map(|real| cell(real.unwrap_or(f64::NAN) as f32)))
+            .collect()
+    };
+    let headings = ["run", "seed", "params", "macs", "steps", "diverged_at", "final_loss", "val_accuracy", "seconds"];
+    Table { rows: runs.iter().map(row).collect(), ..Table::new(headings) }
+}
+
 /// A row for each step of each run.
 pub fn curves(runs: &[&Run]) -> Table {
     let mut table = Table::new(["run", "seed", "step", "seconds", "loss", "accuracy", "val_loss", "val_accuracy"]);

@@ -53,14 +53,14 @@ pub fn wirings(groups: usize) -> Vec<Wiring> {
         ),
         wiring(
             "with a shuffle",
-            "A shuffle between the two deals each group's channels out to all. It has no weights.",
+            "A shuffle between the two deals each group's channels out to all, for free.",
             &[grouped, Layer::Shuffle { groups }, grouped],
         ),
         wiring("depthwise", "One group for each channel: it filters in space, and mixes nothing.", &[depthwise]),
         wiring("pointwise", "A 1×1 mixes every channel, and sees no neighbouring pixel.", &[pointwise]),
         wiring(
             "separable",
-            "Depthwise, then pointwise: full reach, for a fraction of the standard weights.",
+            "Depthwise, then pointwise: full reach, for a fraction of the weights.",
             &[depthwise, pointwise],
         ),
     ]

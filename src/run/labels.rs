@@ -35,7 +35,19 @@ pub fn labels(runs: &[&Traits], beside: Option<&str>) -> Vec<String> {
 /// Gives each run its label among the others, unless it has a name.
 pub fn relabel<'a>(runs: impl IntoIterator<Item = &'a mut Run>, beside: Option<&str>) {
     let runs = runs.into_iter().collect_vec();
-    let labels = labels(&runs.iter().map(|run| &run.traits).collect_vec(), beside);
+    let mut labels = labels(&runs.iter().map(|run| &run.traits).collect_vec(), beside);
+    let origins = labels
+        .iter()
+        .cloned()
+        .zip(&runs)
+        .filter_map(|(label, run)| Some((label, run.origin?)))
+        .unique()
+        .into_group_map();
+    for (label, run) in labels.iter_mut().zip(&runs) {
+        let versions = origins.get(label).filter(|origins| origins.len() > 1);
+        let version = versions.and_then(|origins| origins.iter().position(|origin| Some(*origin) == run.origin));
+        label.extend(version.map(|index| format!(", version {}", index + 1)));
+    }
     runs.into_iter()
         .zip(labels)
         .for_each(|(run, label)| run.label = crate::text::plain(run.name.as_ref().unwrap_or(&label)).into_owned());

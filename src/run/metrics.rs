@@ -68,6 +68,13 @@ pub struct Snapshot {
     pub layers: Vec<LayerStatistics>,
 }
 
+impl Snapshot {
+    /// Without the last layer, whose output is the scores, unless it is the only one.
+    pub fn hidden(&self) -> &[LayerStatistics] {
+        if self.layers.len() > 1 { &self.layers[..self.layers.len() - 1] } else { &self.layers }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct LayerStatistics {
     /// The norm of the weight's gradient.

@@ -25,6 +25,8 @@ pub struct Run {
     pub label: String,
     pub name: Option<String>,
     pub traits: Traits,
+    /// For a run from a folder, a checksum of its layers, data and first weights. Files change under one name.
+    pub origin: Option<u32>,
     pub settings: Settings,
     pub header: Header,
     pub metrics: Metrics,

@@ -27,7 +27,7 @@ pub struct Reading {
 /// Too few steps say nothing about learning.
 const STEPS_TO_JUDGE: u64 = 50;
 
-/// The two ends of the network in one snapshot, without its last layer, whose output is the scores.
+/// The two ends of the network in one snapshot.
 struct Ends {
     step: u64,
     spread: [f64; 2],
@@ -38,7 +38,7 @@ struct Ends {
 
 impl Ends {
     fn of(snapshot: &Snapshot) -> Option<Self> {
-        let hidden = &snapshot.layers[..snapshot.layers.len().saturating_sub(1).max(1).min(snapshot.layers.len())];
+        let hidden = snapshot.hidden();
         let size = |value: f32| if value.is_nan() { f64::INFINITY } else { value.into() };
         let mut gradients = hidden.iter().map(|layer| size(layer.gradient)).filter(|&gradient| gradient != 0.0);
         let first = gradients.next().unwrap_or(0.0);
@@ -121,12 +121,20 @@ impl Run {
         if let Some(step) = metrics.diverged_at() {
             return Some((Fault::Diverged, format!("diverged at step {step}")));
         }
-        let (loss, chance) =
-            (metrics.final_loss().filter(|_| metrics.steps() >= STEPS_TO_JUDGE)?, (self.header.classes as f64).ln());
+        let (loss, chance) = (metrics.final_loss()?, (self.header.classes as f64).ln());
+        // A loss far above guessing tells sooner.
+        if metrics.steps() < if loss > 5.0 * chance { STEPS_TO_JUDGE / 5 } else { STEPS_TO_JUDGE } {
+            return None;
+        }
         if loss >= 0.98 * chance && chance > 0.0 {
             return Some((
                 Fault::StuckAtChance,
-                format!("stuck at chance (loss {}, guessing gives {})", figure(loss), figure(chance)),
+                format!(
+                    "{} (loss {}, guessing gives {})",
+                    if loss > 2.0 * chance { "worse than chance" } else { "stuck at chance" },
+                    figure(loss),
+                    figure(chance)
+                ),
             ));
         }
         let found = metrics.validations.last().filter(|found| found.step >= STEPS_TO_JUDGE)?;

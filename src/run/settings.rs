@@ -181,12 +181,12 @@ impl Settings {
             "threads" => self.threads = Some(whole(1, 256)? as usize),
             "device" => self.device = value.parse()?,
             "optimizer" => self.optimizer = [Optimizer::Sgd, Optimizer::Adam, Optimizer::AdamW][word(&OPTIMIZERS)?],
-            "lr" => self.lr = real(0.0, 1e30, "a number from 0 up")?,
+            "lr" => self.lr = real(0.0, 1e30, "at least 0 and below 1e30")?,
             "momentum" => self.momentum = real(0.0, 1.0, "at least 0 and below 1")?,
-            "weight_decay" => self.weight_decay = real(0.0, 1e30, "a number from 0 up")?,
+            "weight_decay" => self.weight_decay = real(0.0, 1e30, "at least 0 and below 1e30")?,
             "schedule" => self.schedule = [Schedule::Constant, Schedule::Cosine][word(&SCHEDULES)?],
             "warmup" => self.warmup = whole(0, MANY)?,
-            "clip" => self.clip = real(0.0, 1e30, "a number from 0 up")?,
+            "clip" => self.clip = real(0.0, 1e30, "at least 0 and below 1e30")?,
             "eval_every" => self.eval_every = Some(whole(0, MANY)?),
             "flip" => {
                 self.flip = text::boolean(value).ok_or_else(|| format!("flip is true or false, not `{value}`"))?

@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::Runtime;
 use crate::app::{Contents, Event, RunId};
+use crate::formats::onnx::is_onnx;
 use crate::formats::{write_bytes, write_text};
 use crate::model::Model;
 use crate::report::figure;
@@ -24,7 +25,8 @@ pub(super) fn expanded(path: &Path) -> PathBuf {
 
 /// The file to edit: the user's own, or a copy in the current folder. An earlier copy is opened, never replaced.
 pub fn editable_copy(model: &Model) -> Result<PathBuf> {
-    if let Some(own) = model.paths().into_iter().next().filter(|path| *path == Path::new(&model.location)) {
+    let is_own_text = |path: &PathBuf| *path == Path::new(&model.location) && !is_onnx(path);
+    if let Some(own) = model.paths().into_iter().next().filter(is_own_text) {
         return Ok(own);
     }
     let path = PathBuf::from(format!("my-{}.yaml", model.name.replace(['/', '\\'], "-")));
@@ -55,18 +57,22 @@ impl Runtime {
         let rested: Option<Vec<_>> = ids.iter().map(|&id| self.runs.at_rest(id)).collect();
         self.writers.push(self.mail.later(move |mail| {
             let rested = rested.context("a run is saved when it is over or paused; Space pauses")?;
-            let bytes = |bytes: Vec<u8>| write_bytes(&path, bytes);
+            let (bytes, mut said) = (|bytes: Vec<u8>| write_bytes(&path, bytes), format!("wrote {name}"));
             match contents {
                 Contents::Text(text) => write_text(&path, &text)?,
                 Contents::Figure(plot) => bytes(figure::bytes(&plot, &path)?)?,
-                Contents::Network(model, network, format) => bytes(model.export(&network, format)?)?,
-                Contents::Weights(_) => rested.iter().try_for_each(|rest| rest.0.save(&path, &rest.1.weights))?,
+                Contents::Network(model, network, format) => {
+                    let (file, note) = model.export(&network, format)?;
+                    said.extend(note.map(|note| format!("; {}", text::plain(&note))));
+                    bytes(file)?
+                }
+                Contents::Weights(_) => rested.iter().try_for_each(|rest| rest.0.save(&path, &rest.1))?,
                 Contents::Runs(runs) => {
                     keep(&path, &runs, &rested.iter().map(|rest| &**rest).collect_vec())?;
                     mail.send(Event::Kept(ids));
                 }
             }
-            Ok(Event::Said(Ok(format!("wrote {name}"))))
+            Ok(Event::Said(Ok(said)))
         }));
     }
 }

@@ -15,7 +15,7 @@ use crate::engine::{self, Pick};
 use crate::graph::Weights;
 use crate::model::Use;
 use crate::progress::Progress;
-use crate::run::{Planes, Survey};
+use crate::run::{Planes, Settings, Survey};
 use crate::train::predict::{self, Adjustments};
 use crate::train::{DataCache, RunFolder, Subject};
 
@@ -101,7 +101,7 @@ fn subject(
         job.as_ref().map_or_else(|| model.build(&order.options, None, Use::Training), |job| Ok(job.network.clone()))?;
     let (graph, title) = (network.graph.clone(), model.title(&network));
     let is_stored = trained.is_none() && model.weights_path().is_some();
-    let (weights, source) = match trained {
+    let (weights, mut source) = match trained {
         Some(weights) => (weights, format!("{title} after {} steps", inquiry.step)),
         None => {
             let weights = engine::initial_weights(
@@ -126,11 +126,17 @@ fn subject(
             (predict::read_pictures(&[files::expanded(photo)], &graph, &preprocessing)?, vec![(Pick::plain(0), None)])
         }
         (None, job) => {
-            let split = &job.as_ref().context("there is no data")?.data.validation;
-            (
-                crate::train::images(&split.pixels, preprocessing.as_ref(), graph.input().channels()),
-                Subject::choose(&graph, split),
-            )
+            let data = &job.as_ref().context("there is no data")?.data;
+            let (split, mut chosen) = (&data.validation, Subject::choose(&graph, &data.validation));
+            // Labels that the weights never learned would make every answer look right or wrong by chance.
+            if is_stored
+                && !classes.starts_with(&data.classes)
+                && (model.record.is_some() || order.settings(&network)?.data == Settings::default().data)
+            {
+                source += &format!(", not trained on {}", data.name);
+                chosen.iter_mut().for_each(|(_, label)| *label = None);
+            }
+            (crate::train::images(&split.pixels, preprocessing.as_ref(), graph.input().channels()), chosen)
         }
     };
     Ok(Subject { graph, weights, source, classes, images, chosen })

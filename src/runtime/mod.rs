@@ -121,8 +121,14 @@ impl Runtime {
                 let cache = self.data.clone();
                 self.mail.later(move |mail| {
                     let (_, request) = order.data_request(Use::Training)?;
-                    let data = runs::loading(mail, &false.into(), |progress| cache.get(&request, progress))?;
-                    Ok(Event::Data(order.into(), data_shape(&request, &data), data.notes.clone()))
+                    let data = runs::loading(mail, &false.into(), |progress| order.load(&request, &cache, progress))?;
+                    let notes = data
+                        .notes
+                        .iter()
+                        .cloned()
+                        .chain(order.model.class_mismatch(&data.name, &data.classes))
+                        .collect();
+                    Ok(Event::Data(order.into(), data_shape(&request, &data), notes))
                 });
             }
             Effect::Estimate(graph, settings) => {

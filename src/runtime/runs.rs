@@ -195,7 +195,7 @@ impl Work {
             asked.try_iter().try_for_each(|reply| session.weights().map(|weights| _ = reply.send(weights)))
         })?;
         let state = session.state()?;
-        self.save.iter().filter(|_| state.is_over).try_for_each(|path| session.job.save(path, &state.weights))?;
+        self.save.iter().filter(|_| session.has_finished()).try_for_each(|path| session.job.save(path, &state))?;
         Ok(Arc::new((session.job, state)))
     }
 }

@@ -5,15 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use crc32c::{crc32c, crc32c_append};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::journal::{self, Journal, METRICS};
 use super::{Job, Session, State};
+use crate::data::{Pixels, Split};
 use crate::formats::weights::{self, WeightsFile};
 use crate::formats::write_text;
-use crate::model::{Model, Options, Order};
-use crate::run::{Header, Overrides, Record, Run, Settings, Traits};
+use crate::model::{Model, Options, Order, Use, WeightsRecord};
+use crate::run::{Header, Length, Overrides, Record, Run, Settings, Traits};
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "run.json";
@@ -39,6 +41,8 @@ pub struct Manifest {
     /// Tells when the data at that path is no longer the same.
     pub data_fingerprint: u32,
     pub traits: Traits,
+    /// See [`Run::origin`].
+    pub origin: u32,
     pub header: Option<Header>,
 }
 
@@ -57,6 +61,15 @@ pub enum Status {
 struct Position<S> {
     state: S,
     records: usize,
+}
+
+/// With this, a checkpoint also opens as plain weights.
+#[derive(Serialize)]
+struct Described<'a> {
+    #[serde(flatten)]
+    position: Position<&'a State>,
+    #[serde(flatten)]
+    record: WeightsRecord,
 }
 
 impl Manifest {
@@ -79,15 +92,25 @@ impl Manifest {
 
     /// The run before its first record.
     pub fn blank_run(&self) -> Run {
-        let Self { name, traits, settings, header, .. } = self.clone();
-        Run { name, traits, settings, header: header.unwrap_or_default(), ..Run::default() }
+        let Self { name, traits, settings, header, origin, .. } = self.clone();
+        Run { name, traits, settings, origin: Some(origin), header: header.unwrap_or_default(), ..Run::default() }
     }
 
     /// The run as it was asked for, with `more` on top of its settings.
     pub fn order(&self, folder: &Path, more: &Overrides) -> Result<Order> {
         let location = self.model_file.clone().unwrap_or_else(|| folder.join(PRESET));
-        let weights = self.initial_weights.as_deref().filter(|_| !folder.join(CHECKPOINT).exists());
-        let mut model = Model::open(&location.to_string_lossy(), weights)?;
+        let (open, checkpoint) =
+            (|weights: Option<&Path>| Model::open(&location.to_string_lossy(), weights), folder.join(CHECKPOINT));
+        let mut model = match open(self.initial_weights.as_deref()) {
+            // The first weights may have gone by now, so the checkpoint says how they numbered and scaled the data.
+            first if self.initial_weights.is_some() && checkpoint.exists() => {
+                let first = first.ok().filter(|model| model.build(&self.options, None, Use::Training).is_ok());
+                let mut model = first.map_or_else(|| open(None), Ok)?;
+                model.record = WeightsRecord::read(WeightsFile::open(&checkpoint)?.record(), &checkpoint)?;
+                model
+            }
+            first => first?,
+        };
         model.name = crate::text::plain(&self.model).into_owned();
         let settings = self.settings.clone().with(more).map_err(anyhow::Error::msg)?;
         Ok(Order { model: Arc::new(model), options: self.options.clone(), training: settings.overrides() })
@@ -110,8 +133,12 @@ fn cannot_make(path: &Path) -> String {
 
 /// Takes a folder that is new or empty, so that no run is ever overwritten.
 pub fn claim_folder(path: &Path) -> Result<()> {
-    let taken =
-        || format!("{0} is not empty; carry its run on with --resume {0}, or choose another folder", path.display());
+    let taken = || {
+        let has_runs = find_runs(path).is_ok_and(|runs| !runs.is_empty());
+        let resume =
+            if has_runs { format!(", or carry its run on with --resume {}", path.display()) } else { String::new() };
+        format!("{} is not empty; choose another folder{resume}", path.display())
+    };
     fs::create_dir_all(path).with_context(|| cannot_make(path))?;
     ensure!(fs::read_dir(path)?.next().is_none(), taken());
     // Of two programs that race for one folder, only one creates this.
@@ -145,9 +172,7 @@ fn describe(job: &Job, folder: &Path) -> Result<Manifest> {
     let preset = job.model.to_yaml(&job.network.choices);
     preset.as_ref().ok().map(|preset| write_text(&folder.join(PRESET), preset)).transpose()?;
     let mut settings = job.settings.clone();
-    if Path::new(&settings.data).exists() && settings.data != Settings::default().data {
-        settings.data = std::path::absolute(&settings.data)?.to_string_lossy().into_owned();
-    }
+    settings.data = absolute_data(&settings)?;
     // The thread count decides the order of the sums, so a resumed run must have the same.
     settings.threads = settings.threads.or(Some(crate::engine::default_threads()));
     Ok(Manifest {
@@ -162,12 +187,32 @@ fn describe(job: &Job, folder: &Path) -> Result<Manifest> {
         settings,
         data_fingerprint: fingerprint(job),
         traits: job.traits(),
+        origin: origin(job)?,
         header: None,
     })
 }
 
+fn absolute_data(Settings { data, .. }: &Settings) -> Result<String> {
+    let is_path = Path::new(data).exists() && *data != Settings::default().data;
+    Ok(if is_path { std::path::absolute(data)?.to_string_lossy().into_owned() } else { data.clone() })
+}
+
 fn fingerprint(job: &Job) -> u32 {
-    crc32c::crc32c(bytemuck::cast_slice(&job.data.train.labels))
+    let Split { pixels, labels } = &job.data.train;
+    let pixels: &[u8] = match pixels {
+        // They are drawn with floats, whose last bits may differ between machines.
+        _ if job.settings.data == Settings::default().data => &[],
+        Pixels::Bytes(pixels) => pixels,
+        Pixels::Floats(pixels) => bytemuck::cast_slice(pixels),
+    };
+    crc32c_append(crc32c(bytemuck::cast_slice(labels)), pixels)
+}
+
+fn origin(job: &Job) -> Result<u32> {
+    let layers = job.network.graph.nodes.iter().map(|node| format!("{:?}{:?}", node.op, node.inputs)).join("");
+    let weights = job.model.read_weights()?.unwrap_or_default();
+    let parts = weights.values().map(|tensor| bytemuck::cast_slice(&tensor.values)).chain([layers.as_bytes()]);
+    Ok(parts.fold(fingerprint(job), crc32c_append))
 }
 
 /// A folder that this program is writing.
@@ -183,12 +228,13 @@ impl RunFolder {
     pub fn resume(path: &Path, job: Job) -> Result<(Self, Session, Vec<Record>)> {
         let lock = lock(path)?;
         let mut manifest = Manifest::read(path)?;
-        let data = &manifest.settings.data;
         ensure!(
             manifest.data_fingerprint == fingerprint(&job),
-            "the data in {data} has changed since {} began",
+            "the data in {} is not what {} began with",
+            job.settings.data,
             path.display()
         );
+        manifest.settings.data = absolute_data(&job.settings)?;
         let (session, records) = match read_checkpoint(path)? {
             Some((state, len)) => {
                 let (mut records, _) = journal::parse(&fs::read(path.join(METRICS)).unwrap_or_default());
@@ -196,6 +242,17 @@ impl RunFolder {
                     records.len() >= len,
                     "{} has lost records that its checkpoint counts on",
                     path.join(METRICS).display()
+                );
+                let is_past = match job.settings.length {
+                    Length::Steps(steps) => steps < state.steps,
+                    Length::Seconds(seconds) => seconds < state.seconds,
+                };
+                ensure!(
+                    !is_past || job.settings.length == manifest.settings.length,
+                    "{} has already trained for {} steps, in {:.0} s; --steps and --seconds give the whole run's length",
+                    path.display(),
+                    state.steps,
+                    state.seconds
                 );
                 records.truncate(len);
                 (Session::resume(job, state)?, records)
@@ -233,11 +290,14 @@ impl RunFolder {
     pub fn checkpoint(&mut self, job: &Job, state: &State, is_last: bool) -> Result<()> {
         self.journal.sync()?;
         let position = Position { state, records: self.journal.len };
-        weights::write(&self.path.join(CHECKPOINT), &state.weights, &serde_json::to_string(&position)?)?;
+        let record = serde_json::to_string(&Described { position, record: job.record() })?;
+        weights::write(&self.path.join(CHECKPOINT), &state.weights, &record)?;
         if !is_last {
             return Ok(());
         }
-        job.save(&self.path.join(WEIGHTS), &state.weights)?;
+        if !state.has_diverged {
+            job.save(&self.path.join(WEIGHTS), state)?;
+        }
         self.manifest.status = if state.is_over { Status::Finished } else { Status::Stopped };
         self.manifest.write(&self.path)
     }

@@ -12,7 +12,7 @@ use crate::graph::{Graph, INPUT, NodeId, Op, Weights};
 use crate::run::{Inspection, Planes, Sample, Survey, Window};
 
 /// A survey looks at as many images as this many MACs buy, so that it stays live.
-const SURVEY_MACS: u64 = 2_000_000_000;
+const SURVEY_MACS: u64 = 4_500_000_000;
 const SHOWN: usize = 96;
 const TOP: usize = 5;
 
@@ -65,7 +65,7 @@ impl Subject {
             index,
             picture: Planes { shape: [shown, shape[1], shape[2]], values },
             label,
-            top: top_classes(logits, TOP),
+            top: top_classes(&self.graph, logits, TOP),
         }
     }
 
@@ -76,7 +76,7 @@ impl Subject {
         }
         let logits = self.infer(&self.images, &picks, vec![self.graph.outputs[0]])?.concat();
         let rows = logits.chunks_exact(logits.len() / picks.len()).collect_vec();
-        let best = rows.iter().map(|row| top_classes(row, 1)[0]).collect_vec();
+        let best = rows.iter().map(|row| top_classes(&self.graph, row, 1)[0]).collect_vec();
         let outcomes =
             best.iter().zip(&self.chosen).map(|((class, _), (_, label))| [label.unwrap_or(0), *class]).collect_vec();
         let wrong = (0..rows.len())

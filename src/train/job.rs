@@ -3,13 +3,16 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
+
+use super::State;
 
 use crate::data::{self, Dataset, Pixels, Source, Split};
 use crate::engine::{self, Images, Setup};
-use crate::formats::weights;
-use crate::graph::{OPTIMIZER_PREFIX, Weights};
-use crate::model::{DataShape, Model, Network, Order, Preprocessing, Use, WeightsRecord};
+use crate::formats::{weights, write_bytes};
+use crate::graph::OPTIMIZER_PREFIX;
+use crate::model::{DataShape, ExportFormat, Model, Network, Order, Preprocessing, Use, WeightsRecord};
 use crate::progress::Progress;
 use crate::run::{Settings, Traits};
 
@@ -58,6 +61,23 @@ impl Order {
         ))
     }
 
+    /// The data. Where it has only some of the classes that the stored weights name, it takes their numbering.
+    pub fn load(&self, request: &data::Request, cache: &DataCache, progress: &Progress) -> Result<Arc<Dataset>> {
+        let data = cache.get(request, progress)?;
+        let known = self.model.record.as_ref().map_or(&[][..], |record| &record.class_names);
+        let place =
+            |name: &String| known.iter().position(|known| known == name).filter(|_| name.parse::<u64>().is_err());
+        let places: Option<Vec<usize>> = data.classes.iter().map(place).collect();
+        let Some(places) = places.filter(|_| data.classes != known && request.source != Source::Shapes) else {
+            return Ok(data);
+        };
+        let [train, validation] = [&data.train, &data.validation].map(|split| Split {
+            pixels: split.pixels.clone(),
+            labels: split.labels.iter().map(|&label| places[label as usize] as u32).collect_vec(),
+        });
+        Ok(Arc::new(Dataset { classes: known.to_vec(), train, validation, ..Dataset::clone(&data) }))
+    }
+
     pub fn prepare(&self, cache: &DataCache, progress: &Progress) -> Result<Job> {
         // Loading data for a run that can never start would only delay the refusal.
         let (network, settings) = self.resolve(None, Use::Training)?;
@@ -68,7 +88,7 @@ impl Order {
     /// [`prepare`](Self::prepare), whether or not there is the memory to train.
     pub fn prepare_to_look(&self, cache: &DataCache, progress: &Progress) -> Result<Job> {
         let (settings, request) = self.data_request(Use::Training)?;
-        let data = cache.get(&request, progress)?;
+        let data = self.load(&request, cache, progress)?;
         let network = self.model.build(&self.options, data_shape(&request, &data), Use::Training)?;
         let (scores, classes) = (network.graph.output().channels(), data.classes.len());
         ensure!(
@@ -105,15 +125,22 @@ impl Job {
             .network
             .has_added_head
             .then(|| format!("{} is only a block, so a pooled linear head is added", self.model.name));
-        mini.into_iter().chain(head).chain(self.network.notes.iter().chain(&self.data.notes).cloned()).collect()
+        let squashed = self.network.graph.ends_in_sigmoid().then(|| {
+            "the network ends in a sigmoid, which squashes the scores that the loss compares; it learns better without".to_owned()
+        });
+        let own = [mini, head, squashed, self.model.class_mismatch(&self.data.name, &self.data.classes)]
+            .into_iter()
+            .flatten();
+        own.chain(self.network.notes.iter().chain(&self.data.notes).cloned()).collect()
     }
 
+    /// The data's own, unless stored weights for these very classes expect another.
     pub fn preprocessing(&self) -> Option<Preprocessing> {
-        self.data.standardise.as_ref().map(|by| Preprocessing {
-            mean: by.mean.clone(),
-            std: by.std.clone(),
-            crop: None,
-        })
+        let by = self.data.standardise.as_ref()?;
+        let record = self.model.record.as_ref().filter(|record| record.class_names == self.data.classes);
+        let stored =
+            record.and_then(|record| record.preprocessing.clone()).filter(|stored| stored.mean.len() == by.mean.len());
+        Some(stored.unwrap_or_else(|| Preprocessing { mean: by.mean.clone(), std: by.std.clone(), crop: None }))
     }
 
     pub fn images(&self, split: &Split) -> Images {
@@ -124,8 +151,23 @@ impl Job {
         WeightsRecord::new(&self.model, &self.network, self.preprocessing(), self.data.classes.clone())
     }
 
-    pub fn save(&self, path: &Path, weights: &Weights) -> Result<()> {
-        let weights = weights.iter().filter(|(name, _)| !name.starts_with(OPTIMIZER_PREFIX));
+    /// Fails before training, rather than after, if the weights could not go in a file of this name.
+    pub fn check_save(&self, path: &Path) -> Result<()> {
+        let is_pickle = path.extension().is_some_and(|extension| extension == "pt" || extension == "pth");
+        match ExportFormat::of(path) {
+            Some(ExportFormat::Onnx) => self.network.check_export(ExportFormat::Onnx),
+            None if !is_pickle => Ok(()),
+            _ => bail!("weights cannot be saved as {}; end the name with .safetensors or .onnx", path.display()),
+        }
+    }
+
+    pub fn save(&self, path: &Path, state: &State) -> Result<()> {
+        self.check_save(path)?;
+        ensure!(!state.has_diverged, "the run diverged, so it has no weights worth saving");
+        if ExportFormat::of(path).is_some() {
+            return write_bytes(path, self.model.to_onnx(&self.network, &state.weights, Some(&self.record()))?);
+        }
+        let weights = state.weights.iter().filter(|(name, _)| !name.starts_with(OPTIMIZER_PREFIX));
         weights::write(path, weights, &serde_json::to_string(&self.record())?)
     }
 }

@@ -118,8 +118,7 @@ pub fn classifier(model: &Model, network: &Network, batch: usize, threads: Optio
     engine::check(&setup)?;
     ensure!(graph.output().dims().len() == 1, "{name} gives a {} map, not class scores", graph.output());
     let weights = model.read_weights()?.with_context(|| model.lack_of_weights())?;
-    if let Some(spec) = graph.tensors().iter().find(|spec| !weights.contains_key(&spec.name)) {
-        let layer = &graph.nodes[spec.node].path;
+    if let Some(layer) = graph.first_without(&weights) {
         bail!("with these options {name} has no weights for {layer}; drop them, or train it and pass --weights");
     }
     let mut engine = engine::open(&setup)?;
@@ -128,10 +127,16 @@ pub fn classifier(model: &Model, network: &Network, batch: usize, threads: Optio
 }
 
 /// The `count` likeliest classes, each with its probability.
-pub fn top_classes(logits: &[f32], count: usize) -> Vec<(usize, f32)> {
+pub fn top_classes(graph: &Graph, logits: &[f32], count: usize) -> Vec<(usize, f32)> {
     let best = logits.iter().copied().fold(f32::MIN, f32::max);
     let odds = |logit: f32| f64::from(logit - best).exp();
     let total: f64 = logits.iter().copied().map(odds).sum();
     let ranked = (0..logits.len()).sorted_by(|&a, &b| logits[b].total_cmp(&logits[a]));
-    ranked.take(count).map(|class| (class, (odds(logits[class]) / total) as f32)).collect()
+    let probability = |score: f32| match logits.len() {
+        _ if graph.ends_in_sigmoid() => score,
+        // A lone score is for yes against no.
+        1 => 1.0 / (1.0 + (-score).exp()),
+        _ => (odds(score) / total) as f32,
+    };
+    ranked.take(count).map(|class| (class, probability(logits[class]))).collect()
 }

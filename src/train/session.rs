@@ -89,6 +89,11 @@ impl Session {
         self.is_over
     }
 
+    /// Over, and not by blowing up.
+    pub fn has_finished(&self) -> bool {
+        self.is_over && !self.has_diverged
+    }
+
     pub fn weights(&mut self) -> Result<Weights> {
         self.engine.weights(false)
     }

@@ -10,7 +10,7 @@ use super::{DataCache, Job, Manifest, RunFolder, Session, create_folders, drive,
 use crate::engine;
 use crate::model::Order;
 use crate::progress::Progress;
-use crate::run::{self, Header, Overrides, Record, Run, Traits};
+use crate::run::{self, Header, Overrides, Record, Run};
 
 /// One run of a sweep.
 #[derive(Clone)]
@@ -38,7 +38,8 @@ impl Task {
         let mut jobs: Vec<Job> = orders.iter().map(|order| order.prepare(cache, progress)).try_collect()?;
         let traits = jobs.iter().map(Job::traits).collect_vec();
         jobs.iter_mut().for_each(|job| _ = job.settings.threads.get_or_insert(threads_each(orders.len())));
-        Ok(Self::labelled(jobs, &traits))
+        let labels = run::labels(&traits.iter().collect_vec(), None);
+        Ok(jobs.into_iter().zip(labels).map(|(job, label)| Self { job, label, folder: None, save: None }).collect())
     }
 
     /// The runs below `path`, with `more` on top of their settings.
@@ -50,16 +51,12 @@ impl Task {
             .iter()
             .zip(&folders)
             .map(|(manifest, folder)| manifest.order(folder, more)?.prepare(cache, progress));
-        let tasks = Self::labelled(
-            jobs.try_collect()?,
-            &manifests.iter().map(|manifest| manifest.traits.clone()).collect_vec(),
-        );
-        Ok(tasks.into_iter().zip(folders).map(|(task, folder)| Self { folder: Some(folder), ..task }).collect())
-    }
-
-    fn labelled(jobs: Vec<Job>, traits: &[Traits]) -> Vec<Self> {
-        let labels = run::labels(&traits.iter().collect_vec(), None);
-        jobs.into_iter().zip(labels).map(|(job, label)| Self { job, label, folder: None, save: None }).collect()
+        let mut runs = manifests.iter().map(Manifest::blank_run).collect_vec();
+        run::relabel(&mut runs, None);
+        let task = |(job, run, folder): (Result<Job>, Run, &PathBuf)| {
+            Ok(Self { job: job?, label: run.label, folder: Some(folder.clone()), save: None })
+        };
+        itertools::izip!(jobs, runs, &folders).map(task).collect()
     }
 
     /// Gives each task a new folder: `path` itself, or one below it.
@@ -92,7 +89,7 @@ impl Task {
             Ok(())
         })?;
         match &self.save {
-            Some(path) if session.is_over() => self.job.save(path, &session.weights()?),
+            Some(path) if session.has_finished() => self.job.save(path, &session.state()?),
             _ => Ok(()),
         }
     }

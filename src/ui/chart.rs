@@ -27,7 +27,12 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     let note = at_cursor.or_else(|| state.runs.selected().map(progress)).unwrap_or_default();
     let mut inner = frame(&title(state, &plot), &note, state.focus == Pane::Chart, area, buffer);
     if state.runs.entries.is_empty() {
-        return placeholder("nothing has trained yet; `space` starts", inner, buffer);
+        let why = if state.shown.trained.is_ok() {
+            "nothing has trained yet; `space` starts"
+        } else {
+            "this network cannot train"
+        };
+        return placeholder(why, inner, buffer);
     }
     if let Some(reading) = state.runs.selected().and_then(|entry| entry.run.reading()).filter(|_| inner.height >= 14) {
         let lines = wrapped(&reading.text, inner.width, if reading.faults.is_empty() { FAINT } else { BAD });
@@ -36,7 +41,7 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
         put_all(lines, below, buffer);
     }
     // The list of runs is its own legend.
-    if state.view != View::Runs || state.is_filled || cursor.is_some() {
+    if !needs_names(state, Pane::Chart) {
         let rows = legend(state, &plot, cursor);
         let width = rows.iter().map(Legend::width).max().unwrap_or(0).min(usize::from(inner.width) * 11 / 20);
         let side;
@@ -50,6 +55,26 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
         }
     }
     plot::draw(&plot, Marks { selected: state.runs.selected_row(), cursor: state.chart.cursor }, inner, look, buffer);
+}
+
+pub fn needs_names(state: &State, pane: Pane) -> bool {
+    let has_legend = state.view != View::Runs || state.is_filled || state.chart.cursor.is_some();
+    matches!(pane, Pane::Scatter | Pane::Gradient | Pane::Spread | Pane::Dead) || pane == Pane::Chart && !has_legend
+}
+
+/// Names the runs along the foot of `area`, and gives the rest of it.
+pub fn draw_names(state: &State, area: Rect, buffer: &mut Buffer) -> Rect {
+    let mut lines: Vec<Line<'_>> = Vec::new();
+    for (index, row) in state.runs.rows().into_iter().enumerate().filter(|(_, row)| !row[0].is_hidden) {
+        let name = Span::styled(format!(" {} {} ", index + 1, clip(&row[0].run.label, 40)), look::of_curve(index));
+        match lines.last_mut().filter(|line| line.width() + name.width() <= usize::from(area.width)) {
+            Some(line) => line.push_span(name),
+            None => lines.push(name.into()),
+        }
+    }
+    let [rest, foot] = Layout::vertical([Fill(1), Length(lines.len().min(3) as u16)]).areas(area);
+    put_all(lines, foot, buffer);
+    rest
 }
 
 /// It says plainly when the curves are not those of the network on show.

@@ -2,12 +2,13 @@
 
 use itertools::Itertools;
 use ratatui::buffer::Buffer;
-use ratatui::layout::Rect;
+use ratatui::layout::Constraint::{Length, Max};
+use ratatui::layout::{Layout, Rect};
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use super::look::{self, BOLD, FAINT, PLAIN};
-use super::pane::{frame, scrolled};
+use super::pane::{clip, frame, put_all, scrolled};
 use crate::app::State;
 use crate::report::diff::{self, Row, Side};
 use crate::report::numbers::{Numbers, bar, ratio};
@@ -39,7 +40,7 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
     let pairs = || rows.iter().cartesian_product(0..2);
     let table = Table {
         rows: pairs().map(cells).collect(),
-        ..Table::new(["stage", "", ">output", ">layers", ">params", ">B/A", ">MACs", ">B/A"])
+        ..Table::new(["stage", "", ">output", ">conv+fc", ">params", ">B/A", ">MACs", ">B/A"])
     };
     let table = table.aligned(str::to_owned);
     let width =
@@ -71,9 +72,10 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
             bar(COUNTS[1]),
         ])
     };
+    let room = usize::from(inner.width).saturating_sub(36 + sides[0].title.width().min(24)).max(24);
     let name = |(index, side): (usize, &crate::app::Rival)| {
         Span::styled(
-            format!("{} {}  {}     ", ["A", "B"][index], side.title, side.graph.input()),
+            format!("{} {}  {}     ", ["A", "B"][index], clip(&side.title, room), side.graph.input()),
             look::of_curve(index).bold(),
         )
     };
@@ -83,5 +85,9 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
         lines.extend((has_room && pair.1 == 0).then(Line::default));
         lines.push(line(cells, Some(pair)));
     }
-    scrolled(lines, state.scroll, inner, buffer);
+    // The totals stay in sight while the stages scroll.
+    let totals = lines.split_off(lines.len() - 2);
+    let [stages, below] = Layout::vertical([Max(lines.len() as u16), Length(2)]).areas(inner);
+    scrolled(lines, state.scroll, stages, buffer);
+    put_all(totals, below, buffer);
 }

@@ -24,7 +24,14 @@ pub fn draw_gallery(state: &State, pane: Pane, area: Rect, look: Look, buffer: &
     };
     let Some((found, inner)) = open(state, pane, titles, area, buffer) else { return };
     let samples = state.inside.gallery(pane);
-    let Some(first) = samples.first() else { return placeholder("none among the images looked at", inner, buffer) };
+    let Some(first) = samples.first() else {
+        let why = if found.survey.outcomes.is_empty() {
+            "`:set data=PATH` gives it images of its own classes"
+        } else {
+            "none among the images looked at"
+        };
+        return placeholder(why, inner, buffer);
+    };
     let grid = Grid::fitting(
         inner,
         [first.picture.shape[1], first.picture.shape[2]],
@@ -43,11 +50,8 @@ pub fn draw_gallery(state: &State, pane: Pane, area: Rect, look: Look, buffer: &
         let (mark, style) = if sample.label == Some(class) { ('✓', GOOD) } else { ('✗', BAD) };
         let (truth, row) = (if chosen == Some(index) { SELECTED } else { PLAIN }, grid.size[0].div_ceil(2));
         if grid.caption[0] == 1 {
-            let guess = if sample.label == Some(class) {
-                mark.to_string()
-            } else {
-                format!("{mark}{}", class_name(found, class))
-            };
+            let guess =
+                if sample.label == Some(class) { mark.to_string() } else { format!("→{}", class_name(found, class)) };
             let label = clip(&label, width.saturating_sub(guess.width() + 1).max(width / 2));
             put(vec![Span::styled(label, truth), Span::styled(format!(" {guess}"), style)], place, row, buffer);
         } else {
@@ -66,7 +70,7 @@ pub fn draw_confusion(state: &State, area: Rect, buffer: &mut Buffer) {
     let titles = |found: &Inspection| {
         let (all, right) =
             (found.survey.outcomes.len(), found.survey.outcomes.iter().filter(|[label, class]| label == class).count());
-        ["Confusion".to_owned(), format!("{right} of {all} right")]
+        ["Confusion".to_owned(), format!("{right} right of {all} looked at")]
     };
     let Some((found, inner)) = open(state, Pane::Confusion, titles, area, buffer) else { return };
     let counts = found.survey.outcomes.iter().copied().counts();

@@ -7,12 +7,12 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Clear, Widget};
 use tui_input::Input;
 
-use super::look::{ACCENT, BAD, FAINT, GOOD, PLAIN};
+use super::look::{ACCENT, BAD, FAINT, GOOD, Look, PLAIN};
 use super::pane::{clip, frame, put, put_all, with_keys, wrapped};
 use crate::app::{Popup, State, keys};
 
 /// Gives the cursor's place while a command is being typed.
-pub fn draw(state: &State, body: Rect, area: Rect, buffer: &mut Buffer) -> Option<Position> {
+pub fn draw(state: &State, body: Rect, area: Rect, look: Look, buffer: &mut Buffer) -> Option<Position> {
     let area = area.inner(Margin::new(1, 0));
     if let Some(Popup::Line { input, .. }) = &state.popup {
         let completions = state.completions(input.value()).iter().map(|word| word.trim_end()).join("  ");
@@ -39,7 +39,13 @@ pub fn draw(state: &State, body: Rect, area: Rect, buffer: &mut Buffer) -> Optio
                 buffer,
             );
         }
-        (None, None) => put(with_keys(&state.hint(), PLAIN.italic()), area, 0, buffer),
+        (None, None) => {
+            // Drawn in ASCII, arrows would read as the keys `<`, `>`, `^` and `v`.
+            let letters =
+                [("`←`", "`h`"), ("`→`", "`l`"), ("`↑`", "`k`"), ("`↓`", "`j`")].into_iter().filter(|_| look.is_ascii);
+            let hint = letters.fold(state.hint(), |hint, (arrow, letter)| hint.replace(arrow, letter));
+            put(with_keys(&hint, PLAIN.italic()), area, 0, buffer)
+        }
     }
     None
 }

@@ -174,6 +174,7 @@ pub fn draw_wiring(state: &State, area: Rect, buffer: &mut Buffer) {
         let weights = Line::styled(format!("{} weights", wiring.weights), FAINT);
         put_all([name].into_iter().chain(wiring.reach.iter().map(row)).chain([weights]), place, buffer);
     }
-    let below = Rect { y: inner.y + CHANNELS as u16 + 3, ..inner }.intersection(inner);
+    let below = Rect { y: inner.y + CHANNELS as u16 + 2 + u16::from(inner.height > CHANNELS as u16 + 4), ..inner }
+        .intersection(inner);
     put_all(wrapped(wirings[chosen].about, below.width, PLAIN), below, buffer);
 }

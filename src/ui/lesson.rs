@@ -13,6 +13,7 @@ const MEASURE: u16 = 130;
 
 fn lines(state: &State, course: &Course, width: u16) -> Vec<Line<'static>> {
     let below = match &course.outcome {
+        None if course.was_open && state.is_busy() && course.has_attempt() => ("Watch it train…".to_owned(), FAINT),
         _ if !course.is_revealed => (course.question.clone(), PLAIN.bold()),
         None if state.is_busy() && !course.answer.is_empty() => ("Watch it train…".to_owned(), FAINT),
         Some(Err(_)) => ("The explorer has moved on from this step. `\\` sets it up again.".to_owned(), FAINT),

@@ -1,6 +1,6 @@
 //! Colours and characters. Only the terminal's own palette is used, so light themes work too.
 
-use ratatui::buffer::Buffer;
+use ratatui::buffer::{Buffer, Cell};
 use ratatui::style::{Color, Modifier, Style};
 use unicode_width::UnicodeWidthStr;
 
@@ -43,6 +43,17 @@ pub fn of_layer(op: &Op) -> Style {
 impl Look {
     /// Takes out of a finished frame whatever the terminal cannot show, so that no pane has to think of it.
     pub(super) fn apply(self, buffer: &mut Buffer) {
+        let is_digit = |cell: &Cell| cell.symbol().starts_with(|symbol: char| symbol.is_ascii_digit());
+        for index in (2..buffer.content.len()).filter(|_| self.is_ascii) {
+            // As a full stop, the dot in `2·1` would read as a decimal point.
+            if let [before, dot, after] = &mut buffer.content[index - 2..=index]
+                && dot.symbol() == "·"
+                && is_digit(before)
+                && is_digit(after)
+            {
+                dot.set_char('*');
+            }
+        }
         for cell in &mut buffer.content {
             if !self.has_colour {
                 cell.set_fg(Color::Reset).set_bg(Color::Reset);

@@ -53,10 +53,15 @@ pub fn draw(frame: &mut Frame<'_>, state: &State, look: Look) {
         header::draw(state, top, buffer);
         footer::draw_fault(state, fault, buffer);
         lesson::draw(state, lesson, buffer);
-        for (pane, area) in arrange(state, body) {
-            draw_pane(state, pane, area, look, buffer);
+        let mut panes = arrange(state, body);
+        // A chart that has the screen to itself has no list beside it to name its curves.
+        if let [(pane, area)] = &mut panes[..]
+            && chart::needs_names(state, *pane)
+        {
+            *area = chart::draw_names(state, *area, buffer);
         }
-        cursor = popups::draw(state, lesson.union(body), buffer).or(footer::draw(state, body, bottom, buffer));
+        panes.into_iter().for_each(|(pane, area)| draw_pane(state, pane, area, look, buffer));
+        cursor = popups::draw(state, lesson.union(body), buffer).or(footer::draw(state, body, bottom, look, buffer));
     }
     look.apply(buffer);
     cursor.into_iter().for_each(|position| frame.set_cursor_position(position));

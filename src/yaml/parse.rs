@@ -142,6 +142,10 @@ fn likely_cause(line: &str) -> &'static str {
         "; the line has a full-width character where YAML needs a plain one"
     } else if indexes {
         "; inside { } or [ ], put quotes around an expression that has brackets or commas"
+    } else if code.contains(": {") && !code.trim_end().ends_with(['}', ']', ','])
+        || code.matches(": ").count() > 1 && !code.contains(['{', '['])
+    {
+        "; put quotes around text that starts with `{` or holds `: `"
     } else {
         ""
     }

@@ -90,3 +90,33 @@ fn tensorboard_events_are_framed_with_their_checksums() {
     assert_eq!(bytes[..12], [0x18, 0, 0, 0, 0, 0, 0, 0, 0xa3, 0x7f, 0x4b, 0x22]);
     assert_eq!(bytes.windows(10).filter(|window| window == b"loss/train").count(), 3);
 }
+
+#[test]
+fn different_experiments_under_one_name_are_not_seeds_of_one() {
+    let scratch = Scratch::new();
+    for (activation, folder, more) in [
+        ("relu", "a", ""),
+        ("relu", "b", "--seed 2"),
+        ("tanh", "c", ""),
+        ("tanh", "d", "--weights all/c/weights.safetensors"),
+    ] {
+        scratch.write("net.yaml", format!("input: [1, 8, 8]\nlayers: [flatten, {activation}, linear: 8]"));
+        scratch.run(&format!("train net.yaml --steps 3 --out all/{folder} {more}"));
+    }
+    let listed = scratch.json("runs all");
+    let labels: Vec<_> = (0..4).map(|index| listed["runs"][index]["label"].as_str().unwrap()).collect();
+    let versions = ["baseline, version 1", "baseline, version 1", "baseline, version 2"];
+    assert_eq!(labels, [&versions[..], &["weights=weights.safetensors"]].concat());
+    assert!(scratch.refusal("train --resume all/a --steps 2").contains("already trained for 3 steps"));
+    assert!(scratch.run("runs all/a --format csv").contains("baseline,1,520,512,3,,"));
+}
+
+#[test]
+fn no_file_is_replaced_by_weights_that_are_of_no_use() {
+    let scratch = Scratch::new();
+    scratch.write("good.safetensors", "mine").run("train mini-resnet --set bn=false --save good.safetensors");
+    assert_eq!(scratch.read("good.safetensors"), "mine");
+    for name in ["net.yaml", "net.pt"] {
+        assert!(scratch.refusal(&format!("train lenet5 --save {name}")).contains(".safetensors or .onnx"));
+    }
+}

@@ -95,12 +95,53 @@ fn a_model_trained_here_remembers_its_classes_and_preprocessing() {
     scratch.write("net.yaml", "input: [3, 4, 4]\nlayers: [flatten, linear: classes]");
     scratch.run("train net.yaml --data data --steps 60 --batch 8 --lr 0.05 --save w.safetensors");
     scratch.run("export w.safetensors -o w.onnx");
+    scratch.run("train net.yaml --data data --steps 60 --batch 8 --lr 0.05 --save direct.onnx --out out");
     for class in ["dark", "dim"] {
         let wanted = first(&scratch, &format!("w.safetensors data/{class}/3.png"));
         assert_eq!(wanted["top"][0]["label"], class);
-        for model in ["w.onnx", "net.yaml --weights w.safetensors"] {
+        for model in ["w.onnx", "net.yaml --weights w.safetensors", "direct.onnx", "out/checkpoint.safetensors"] {
             assert_eq!(first(&scratch, &format!("{model} data/{class}/3.png")), wanted);
         }
+    }
+
+    std::fs::create_dir(scratch.path("part")).unwrap();
+    std::fs::rename(scratch.path("data/dim"), scratch.path("part/dim")).unwrap();
+    std::fs::rename(scratch.path("data/dark"), scratch.path("part/other")).unwrap();
+    let warning = scratch.output("train w.safetensors --data part --steps 0").stderr;
+    assert!(String::from_utf8_lossy(&warning).contains("trained on dark, dim, and part has dim, other"));
+}
+
+#[test]
+fn data_with_some_of_the_stored_classes_keeps_their_numbers() {
+    let scratch = Scratch::new();
+    for (folder, class, colour) in
+        [("all", "a", 0), ("all", "b", 1), ("all", "c", 2), ("some", "b", 1), ("some", "c", 2)]
+    {
+        std::fs::create_dir_all(scratch.path(&format!("{folder}/{class}"))).unwrap();
+        for nth in 0..12 {
+            let pixel = Rgb([0, 1, 2].map(|channel| nth + if channel == colour { 200 } else { 0 }));
+            RgbImage::from_pixel(4, 4, pixel).save(scratch.path(&format!("{folder}/{class}/{nth}.png"))).unwrap();
+        }
+    }
+    scratch.write("net.yaml", "input: [3, 4, 4]\nlayers: [flatten, linear: classes]");
+    scratch.run("train net.yaml --data all --steps 60 --batch 8 --lr 0.05 --save w.safetensors");
+    assert_eq!(scratch.json("train w.safetensors --data some --steps 0")["runs"][0]["val_accuracy"], 1.0);
+
+    let tune = "train w.safetensors --data some --batch 8 --schedule constant";
+    let whole = crate::common::losses(&scratch.json(&format!("{tune} --steps 6")));
+    scratch.run(&format!("{tune} --steps 3 --out out"));
+    std::fs::remove_file(scratch.path("w.safetensors")).unwrap();
+    assert_eq!(crate::common::losses(&scratch.json("train --resume out --steps 6")), whole);
+}
+
+#[test]
+fn a_lone_score_is_not_always_certain() {
+    let scratch = meter();
+    for ending in ["", ", sigmoid"] {
+        scratch
+            .write("one.yaml", format!("input: [3, 4, 4]\nlayers: [flatten, linear: {{out: 1, init: zero}}{ending}]"));
+        scratch.run("export one.yaml -o one.onnx");
+        assert_eq!(first(&scratch, "one.onnx orange.png")["top"][0]["probability"], 0.5);
     }
 }
 

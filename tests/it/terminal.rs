@@ -166,3 +166,18 @@ fn the_explorer_writes_and_resumes_run_folders() {
     let whole = scratch.json(&format!("train mini-resnet --set n=1 --threads 1 --steps {steps}"));
     assert_eq!(crate::common::losses(&scratch.json("runs out")), crate::common::losses(&whole));
 }
+
+#[test]
+fn an_onnx_file_is_saved_with_its_training_and_edited_as_a_copy() {
+    let scratch = Scratch::new();
+    scratch.run("train lenet5 --steps 20 --threads 1 --save expected.onnx");
+    explore(&scratch, "lenet5 --steps 20 --threads 1")
+        .expect("step 20/20  in")
+        .press(":save saved.onnx\r", "wrote saved.onnx");
+    let bytes = |name: &str| std::fs::read(scratch.path(name)).unwrap();
+    assert!(bytes("saved.onnx") == bytes("expected.onnx"));
+
+    let mut pty = launch(&scratch, BINARY, "saved.onnx", &[("EDITOR", "true")]);
+    pty.expect("61,706").press("e", "reloaded");
+    assert!(scratch.read("my-saved.yaml").contains("layers:"));
+}

@@ -28,7 +28,9 @@ pub struct Course {
     /// Commands that wait for a file to be read.
     queue: VecDeque<Command>,
     /// The expectations have been seen not to hold, so their holding later is the learner's doing.
-    was_open: bool,
+    pub was_open: bool,
+    /// The text and the question describe the step as it was set up, so their numbers then stop following.
+    is_settled: bool,
     /// A command that failed.
     pub mistake: Option<yaml::Error>,
     /// A number in the text that cannot be worked out, at least not yet.
@@ -74,6 +76,7 @@ impl State {
             outcome: None,
             queue,
             was_open: false,
+            is_settled: false,
             mistake: None,
             gap: None,
         });
@@ -86,12 +89,14 @@ impl State {
             Direction::Again => self.enter_step(lesson, step),
             Direction::Previous => self.enter_step(lesson, step.saturating_sub(1)),
             Direction::Next if !course.is_revealed => {
+                let shown = (course.text.clone(), course.question.clone(), course.gap.is_none());
                 // From the step's own set-up, in case the learner has half done it, or done something else.
                 self.enter_step(lesson.clone(), step);
                 let course = self.course.as_mut().context("no lesson is open")?;
                 course.queue.retain(|(action, _)| *action != Action::Clear);
                 course.queue.extend(lesson.steps[step].attempt.iter().cloned());
                 course.is_revealed = true;
+                (course.text, course.question, course.is_settled) = shown;
             }
             Direction::Next if course.is_last() => {
                 self.course = None;
@@ -132,7 +137,8 @@ impl State {
         course.is_revealed |= is_unaided && matches!(course.outcome, Some(Ok(())));
         course.was_open |= matches!(course.outcome, Some(Err(_)));
 
-        let written = [Some(&step.say), step.ask.as_ref(), step.see.as_ref().filter(|_| course.is_revealed)];
+        let [say, ask] = [Some(&step.say), step.ask.as_ref()].map(|text| text.filter(|_| !course.is_settled));
+        let written = [say, ask, step.see.as_ref().filter(|_| course.is_revealed)];
         course.gap = None;
         let texts = written.map(|text| {
             let Some(text) = text else { return String::new() };
@@ -142,7 +148,15 @@ impl State {
             });
             crate::text::plain(filled.unwrap_or_default().trim()).into_owned()
         });
-        [course.text, course.question, course.answer] = texts;
+        let [text, question, answer] = texts;
+        if !course.is_settled {
+            (course.text, course.question) = (text, question);
+        }
+        course.answer = answer;
+        let quotes_runs =
+            [say, ask].into_iter().flatten().any(|text| text.scalar("text").is_ok_and(|text| text.contains("run(")));
+        course.is_settled |=
+            !(is_busy && quotes_runs) && self.files_awaited == 0 && course.gap.is_none() && course.queue.is_empty();
         self.course = Some(course);
     }
 }
