@@ -8,6 +8,7 @@ use std::time::Instant;
 use cnn_tui::app::{Effect, Event, RunEvent, State};
 use cnn_tui::model::{Model, Order};
 use cnn_tui::run::{Header, LayerStatistics, Record, Snapshot};
+use cnn_tui::runtime::{Keeping, Mail, Runtime};
 use cnn_tui::ui::{self, Look};
 use crossterm::event::KeyCode;
 use ratatui::Terminal;
@@ -30,17 +31,22 @@ const COMMANDS: [(&str, [&str; 2]); 12] = [
 ];
 
 /// A view, and keys to type in it again and again.
-const VIEWS: [(&str, &str); 10] = [
+const VIEWS: [(&str, &str); 7] = [
     ("network", "1j"),
     ("network, a knob", "olh\x1b"),
     ("runs", "2jL"),
     ("diagnose", "3jl"),
-    ("inside", "4j"),
-    ("data", "5j"),
     ("lab", "6l"),
     ("compare", "7j"),
     ("catalogue", "8j"),
-    ("search", "9j"),
+];
+
+/// Views that need real weights: the usual and the larger model, what sets the view up, and keys to type in it.
+const LIVE_VIEWS: [(&str, [&str; 2], &str, &str); 4] = [
+    ("inside", ["mini-resnet", "darts"], ":set steps=1 form=full\r:restart\r4", "j."),
+    ("data", ["mini-resnet", "darts"], ":set steps=1 form=full\r:restart\r5", "l"),
+    ("search", ["nasnet-mini", "darts"], ":set steps=1\rA", "j"),
+    ("network, a knob", ["resnet50", "nasnet-a"], "o", "lh"),
 ];
 
 fn milliseconds(work: impl FnOnce()) -> f64 {
@@ -95,18 +101,35 @@ fn explorer(n: usize, runs: usize, steps: usize) -> State {
     state
 }
 
-/// The median time of the slowest of the keys.
-fn view(state: &mut State, keys: &str) -> f64 {
+/// The median time of the slowest of the keys, with whatever `wait` waits for.
+fn view(state: &mut State, keys: &str, mut wait: impl FnMut(&mut State)) -> f64 {
     let mut terminal = Terminal::new(TestBackend::new(160, 48)).unwrap();
     let look = Look { is_ascii: false, has_colour: true, has_true_colour: true };
     let mut times = vec![Vec::new(); keys.len()];
     for (_, (nth, key)) in itertools::iproduct!(0..9, keys.chars().enumerate()) {
         times[nth].push(milliseconds(|| {
             press(state, key);
+            wait(state);
             terminal.draw(|frame| ui::draw(frame, state, look)).unwrap();
         }));
     }
     times.iter_mut().map(|times| *times.select_nth_unstable_by(4, f64::total_cmp).1).fold(0.0, f64::max)
+}
+
+/// The time to the first frame after a key, and to the frame that has its new pictures.
+fn live_view(model: &str, setup: &str, keys: &str) -> [f64; 2] {
+    let (sender, messages) = std::sync::mpsc::channel();
+    let mut runtime = Runtime::new(Mail::new(move |message| _ = sender.send(message)), Keeping::default());
+    let mut state = State::new(Order::new(Model::open(model, None).unwrap())).unwrap();
+    let mut settle = |state: &mut State| {
+        while runtime.serve(state).is_empty() && (state.is_busy() || state.inside.is_pending) {
+            runtime.deliver(messages.recv().unwrap(), state);
+        }
+    };
+    setup.chars().for_each(|key| press(&mut state, key));
+    settle(&mut state);
+    let whole = view(&mut state, keys, settle);
+    [view(&mut state, keys, |_| {}), whole]
 }
 
 fn main() {
@@ -119,7 +142,15 @@ fn main() {
     println!("\n| View | Usual | 10,500 layers | 40 runs | A million steps |\n|---|---|---|---|---|");
     let mut states = [explorer(9, 4, 400), explorer(500, 4, 400), explorer(9, 40, 400), explorer(9, 4, 250_000)];
     for (name, keys) in VIEWS {
-        let times: Vec<String> = states.iter_mut().map(|state| format!("{:.1}", view(state, keys))).collect();
+        let times: Vec<String> = states.iter_mut().map(|state| format!("{:.1}", view(state, keys, |_| {}))).collect();
         println!("| {name} | {} |", times.join(" | "));
+    }
+    println!("\n| View | Usual | Frame | Pictures | Larger | Frame | Pictures |\n|---|---|---|---|---|---|---|");
+    for (name, models, setup, keys) in LIVE_VIEWS {
+        let cells = models.map(|model| {
+            let [frame, whole] = live_view(model, setup, keys);
+            format!("{model} | {frame:.1} | {whole:.1}")
+        });
+        println!("| {name} | {} |", cells.join(" | "));
     }
 }

@@ -38,7 +38,10 @@ pub struct Rival {
 
 impl Trained {
     pub(super) fn new(order: &Order, data: Option<DataShape>, edits: usize) -> Result<Self> {
-        let (network, settings) = order.resolve(data, Use::Training)?;
+        Self::of(order, order.resolve(data, Use::Training)?, edits)
+    }
+
+    fn of(order: &Order, (network, settings): (Network, Settings), edits: usize) -> Result<Self> {
         network.graph.check_runnable().map_err(Error::msg)?;
         let mut traits = order.model.traits(&network, &settings);
         traits.values.extend((edits > 0).then(|| ("edit".to_owned(), edits.to_string())));
@@ -48,8 +51,13 @@ impl Trained {
 
 impl Shown {
     pub(super) fn new(order: Order, data: Option<DataShape>, edits: usize) -> Result<Self> {
-        let (network, _) = order.resolve(data, Use::Showing)?;
-        let trained = Trained::new(&order, data, edits).map_err(|error| format!("{error:#}"));
+        let (network, settings) = order.resolve(data, Use::Showing)?;
+        // Building is most of what a change costs, so it is not done twice for the same network.
+        let trained = match order.model.trains_as_shown(&network) {
+            true => Trained::of(&order, (network.clone(), settings), edits),
+            false => Trained::new(&order, data, edits),
+        };
+        let trained = trained.map_err(|error| format!("{error:#}"));
         Ok(Self { fields: network.graph.fields(), network, trained, order })
     }
 

@@ -260,9 +260,13 @@ impl Graph {
         back.find(|&id| self.nodes[id].op.is_weighted())
     }
 
+    pub fn ends_in_map(&self) -> bool {
+        self.output().dims().len() == 3
+    }
+
     /// The same network ending in class scores, if it ends in a feature map: pooled, then through a linear layer.
     pub fn with_head(&self, classes: usize) -> Result<Option<Self>, String> {
-        if self.output().dims().len() != 3 {
+        if !self.ends_in_map() {
             return Ok(None);
         }
         let mut builder = Builder::resume(self);

@@ -257,6 +257,11 @@ impl Model {
         })
     }
 
+    /// Whether training would take neither a mini form of `network` nor an added head.
+    pub fn trains_as_shown(&self, network: &Network) -> bool {
+        (network.choices.mini || !self.has_mini()) && !network.graph.ends_in_map()
+    }
+
     /// The name with its form.
     pub fn title(&self, network: &Network) -> String {
         if network.choices.mini { format!("{} mini", self.name) } else { self.name.clone() }
