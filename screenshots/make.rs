@@ -46,7 +46,7 @@ fn main() -> Result<ExitCode> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
     let is_wanted = |name: &str| chosen.is_empty() || chosen.iter().any(|word| word == name);
     for (name, arguments, typed) in STILLS.into_iter().filter(|(name, ..)| is_wanted(name)) {
-        let mut explorer = open(arguments, 160, 44)?;
+        let mut explorer = open(arguments, 160, 48)?;
         for keys in [""].iter().chain(typed) {
             explorer.send(keys);
             watch(&explorer);

@@ -32,7 +32,7 @@ steps:
     try: [set width=1.2 depth=1.4 input=3x300x300]
     see: >
       {times(net().macs / net('baseline').macs)} times the MACs, for {times(net().params / net('baseline').params)} times the parameters.
-      MACs grow with depth × width² × size², and size adds no parameters.
+      MACs grow with the depth, and with the squares of width and size.
     expect: [net().params == 12233232, net().macs > 4 * net('baseline').macs]
 
   - do: [view catalogue, focus overview]

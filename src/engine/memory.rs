@@ -17,7 +17,18 @@ fn typical_plan(graph: &Graph, parameters: &Parameters, layout: Layout, batch: u
 
 pub fn estimate_memory(graph: &Graph, batch: usize, optimizer: Optimizer) -> Result<Memory> {
     let parameters = Parameters::new(graph);
-    Ok(memory(&parameters, &typical_plan(graph, &parameters, CPU_LAYOUT, batch)?, Some(optimizer)))
+    let stored = memory(&parameters, &typical_plan(graph, &parameters, CPU_LAYOUT, batch)?, Some(optimizer));
+    // The kernels' padding counts as workspace, so that the other items are four bytes a number.
+    let gradients = graph.total().params.saturating_mul(4);
+    let weights = gradients.saturating_add(4 * parameters.running_len as u64);
+    let items = Memory {
+        weights,
+        gradients,
+        optimizer: gradients.saturating_mul(optimizer.moments() as u64),
+        workspace: 0,
+        ..stored
+    };
+    Ok(Memory { workspace: stored.total().saturating_sub(items.total()), ..items })
 }
 
 /// How many of these runs the free memory holds at once, were they all the largest. Runs on a GPU would only take

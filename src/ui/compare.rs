@@ -72,10 +72,10 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
             bar(COUNTS[1]),
         ])
     };
-    let room = usize::from(inner.width).saturating_sub(36 + sides[0].title.width().min(24)).max(24);
+    let room = usize::from(inner.width).saturating_sub(30 + sides[0].title.width().min(23)).max(23);
     let name = |(index, side): (usize, &crate::app::Rival)| {
         Span::styled(
-            format!("{} {}  {}     ", ["A", "B"][index], clip(&side.title, room), side.graph.input()),
+            format!("{} {}  {}   ", ["A", "B"][index], clip(&side.title, room), side.graph.input()),
             look::of_curve(index).bold(),
         )
     };

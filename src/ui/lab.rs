@@ -39,7 +39,7 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     let sum_rows = lab.window.kernel[0] as u16 + 1;
     // With height to spare the sum goes below the two grids, and otherwise between them.
     let (input, sum, output) = if usize::from(inner.height) > padded[0].min(16) + usize::from(sum_rows) + 1 {
-        let [top, sum] = Layout::vertical([Fill(1), Length(sum_rows + u16::from(inner.height > 20))]).areas(inner);
+        let [top, sum] = Layout::vertical([Fill(1), Length(sum_rows)]).areas(inner);
         let [input, output] = Layout::horizontal([Fill(2), Fill(3)]).spacing(2).areas(top);
         (input, sum, output)
     } else {
@@ -56,7 +56,9 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
             under.contains(&[y, x]),
         )
     };
-    grid(&format!("input {height}×{width}"), padded, &pixel, input, look, buffer);
+    // The two grids' cells are of one size.
+    let tallest = (usize::from(input.height.saturating_sub(1)) / padded[0]).clamp(1, 3);
+    grid(&format!("input {height}×{width}"), padded, tallest, &pixel, input, look, buffer);
     let outputs = (0..lab.positions()).map(|position| lab.output(position)).collect_vec();
     let (scale, has_negatives) = (largest(&outputs), outputs.iter().any(|&value| value < 0.0));
     let result = |y: usize, x: usize| {
@@ -70,7 +72,7 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     };
     let size = size_sum(&lab.window, 0, height, rows);
     let title = if usize::from(output.width) < size.chars().count() + 7 { size } else { format!("output {size}") };
-    grid(&title, [rows, columns], &result, output, look, buffer);
+    grid(&title, [rows, columns], tallest, &result, output, look, buffer);
     draw_sum(lab, sum, buffer);
 }
 
@@ -78,6 +80,7 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
 fn grid(
     title: &str,
     size: [usize; 2],
+    tallest: usize,
     cell: &dyn Fn(usize, usize) -> Cell,
     area: Rect,
     look: Look,
@@ -92,11 +95,7 @@ fn grid(
         .max()
         .unwrap_or(0)
         .max(2);
-    // An odd height puts each number in the middle of its cell.
-    let tall = match usize::from(area.height) / size[0] {
-        3.. => 3,
-        rows => rows.min(1),
-    };
+    let tall = if usize::from(area.height) >= size[0] { tallest } else { 0 };
     let wide = (usize::from(area.width) / size[1]).min((2 * tall).max(least).max(4));
     if tall == 0 || wide < least {
         let colours = Picture::from_fn(size, |y, x| if cell(y, x).2 { WINDOW } else { cell(y, x).1 });

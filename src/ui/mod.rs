@@ -171,7 +171,7 @@ fn arrange(state: &State, area: Rect) -> Vec<(Pane, Rect)> {
             vec![(Pane::Samples, samples), (Pane::Mistakes, mistakes), (Pane::Confusion, confusion)]
         }
         View::Lab if is_large && area.height >= 34 => {
-            [Pane::Convolution, Pane::Wiring].into_iter().zip(above(area, Length(area.height - 14))).collect()
+            [Pane::Convolution, Pane::Wiring].into_iter().zip(above(area, Length(area.height - 13))).collect()
         }
         View::Search if is_large && area.height >= 32 => {
             let [weights, below] = above(area, Length(18));
@@ -179,7 +179,7 @@ fn arrange(state: &State, area: Rect) -> Vec<(Pane, Rect)> {
             vec![(Pane::Weights, weights), (Pane::Cells, cells), (Pane::Losses, losses)]
         }
         View::Catalogue if is_large => {
-            [Pane::Presets, Pane::Overview].into_iter().zip(beside(area, Length(66))).collect()
+            [Pane::Presets, Pane::Overview].into_iter().zip(beside(area, Length(71))).collect()
         }
         View::Data | View::Lab | View::Catalogue | View::Compare | View::Search => vec![(state.focus, area)],
     }
