@@ -45,7 +45,7 @@ impl Order {
             .model
             .preset()
             .context("only a preset has cells")?
-            .with(&format!("about: {IDEA}\n{}", genotypes_text(&genotypes)))?;
+            .with(&format!("about: {IDEA}\n{}", genotypes_text(&genotypes)?))?;
         let mut training = self.training.clone();
         training.retain(|key, _| ["data", "device", "seed"].contains(&key.as_str()));
         Ok(Self { options: supernet.found_options(), training, ..Self::new(Model::from_preset("contest", preset)) })
@@ -63,7 +63,7 @@ impl Order {
 impl Model {
     /// An ordinary preset for the supernet's skeleton with the `found` cells.
     pub fn found_yaml(&self, supernet: &Network, found: &Genotype) -> Result<String> {
-        let (options, cells) = (supernet.found_options(), genotypes_text(&[(FOUND.to_owned(), found.clone())]));
+        let (options, cells) = (supernet.found_options(), genotypes_text(&[(FOUND.to_owned(), found.clone())])?);
         if preset::built_in_file(&self.location).is_none() || supernet.choices.mini {
             let preset = self.preset().context("only a preset has cells")?.with(&format!("about: {IDEA}\n{cells}"))?;
             return Ok(preset.to_yaml(&preset::Choices {

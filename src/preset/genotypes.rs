@@ -1,10 +1,11 @@
 //! The `genotype` knob: reading the one that is chosen, and writing new ones into a preset.
 
 use itertools::Itertools;
+use serde_json::{Value, json};
 
 use super::cell::read_cell;
 use super::{Knob, Preset, document};
-use crate::graph::{CELL_KINDS, Cell, Genotype};
+use crate::graph::{CELL_KINDS, Cell, CellNode, Genotype};
 use crate::yaml::{self, File, Yaml};
 
 pub const GENOTYPE: &str = "genotype";
@@ -20,29 +21,24 @@ impl Knob {
     }
 }
 
-/// YAML that adds genotypes to the knob, and makes the first its default.
-pub fn genotypes_text(genotypes: &[(String, Genotype)]) -> String {
-    let cell = |(kind, cell): (&str, &Cell)| {
-        let row = |node: &crate::graph::CellNode| {
-            let (states, operations): (Vec<_>, Vec<_>) =
-                node.edges.iter().map(|(state, name)| (state.to_string(), yaml::quoted(name))).unzip();
-            format!(
-                "            - [{}, {}, {}]\n",
-                states.join(", "),
-                operations.join(", "),
-                if node.concatenates { "concat" } else { "add" }
-            )
-        };
-        format!(
-            "        {kind}:\n          concat: {:?}\n          nodes:\n{}",
-            cell.concat,
-            cell.nodes.iter().map(row).join("")
-        )
+/// A genotype as presets and results write it.
+pub fn genotype_data(genotype: &Genotype) -> Value {
+    let row = |node: &CellNode| {
+        let states = node.edges.iter().map(|(state, _)| json!(state));
+        let operations = node.edges.iter().map(|(_, name)| json!(name));
+        states.chain(operations).chain([json!(if node.concatenates { "concat" } else { "add" })]).collect_vec()
     };
-    let options = genotypes
-        .iter()
-        .map(|(name, cells)| format!("      {name}:\n{}", CELL_KINDS.into_iter().zip(cells).map(cell).join("")));
-    format!("knobs:\n  {GENOTYPE}:\n    default: {}\n    options:\n{}", genotypes[0].0, options.format(""))
+    let cell = |cell: &Cell| json!({ "concat": cell.concat, "nodes": cell.nodes.iter().map(row).collect_vec() });
+    CELL_KINDS.into_iter().zip(genotype.iter().map(cell)).collect()
+}
+
+/// YAML that adds genotypes to the knob, and makes the first its default.
+pub fn genotypes_text(genotypes: &[(String, Genotype)]) -> anyhow::Result<String> {
+    let options: Value = genotypes.iter().map(|(name, genotype)| (name, genotype_data(genotype))).collect();
+    let text =
+        serde_yaml::to_string(&json!({ "knobs": { GENOTYPE: { "default": genotypes[0].0, "options": options } } }))?;
+    // serde_yaml gives every value a line of its own.
+    Ok(Yaml::parse(&File::built_in(GENOTYPE, &text))?.to_text())
 }
 
 impl Preset {

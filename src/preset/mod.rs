@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use catalogue::{built_in_file, built_in_folder, names};
-pub use genotypes::{GENOTYPE, SEARCH, genotypes_text};
+pub use genotypes::{GENOTYPE, SEARCH, genotype_data, genotypes_text};
 pub use knobs::Knob;
 pub use schema::schema;
 

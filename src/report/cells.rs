@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::plot::{Axis, Curve, Plot, Unit};
-use crate::graph::{CELL_KINDS, Cell, Genotype};
+use crate::graph::{Cell, Genotype};
 use crate::run::Run;
 use crate::text;
 
@@ -70,25 +70,6 @@ pub fn side_by_side(genotype: &Genotype) -> Vec<String> {
         .map(|pair| pair.map_any(String::as_str, String::as_str).or("", ""))
         .map(|(left, right)| format!("{left:<width$}{right}"))
         .collect()
-}
-
-pub fn json(genotype: &Genotype) -> serde_json::Value {
-    let cell = |cell: &Cell| {
-        let node = |node: &crate::graph::CellNode| {
-            let states = node.edges.iter().map(|(state, _)| serde_json::Value::from(*state));
-            states
-                .chain(
-                    node.edges
-                        .iter()
-                        .map(|(_, name)| name.as_str())
-                        .chain([if node.concatenates { "concat" } else { "add" }])
-                        .map(Into::into),
-                )
-                .collect_vec()
-        };
-        serde_json::json!({ "concat": cell.concat, "nodes": cell.nodes.iter().map(node).collect_vec() })
-    };
-    CELL_KINDS.into_iter().zip(genotype.iter().map(cell)).collect()
 }
 
 /// The loss on the half of the data that the network learns from, and on the half that the architecture does.

@@ -103,7 +103,7 @@ pub fn json(runs: &[&Run]) -> Value {
             "val_accuracy": metrics.val_accuracy().map(|accuracy| number(accuracy as f32)),
             "diverged_at": metrics.diverged_at(),
             "reading": run.reading().map(|reading| json!({"faults": reading.faults, "text": reading.text})),
-            "genotype": run.genotype().as_ref().map(super::cells::json),
+            "genotype": run.genotype().as_ref().map(crate::preset::genotype_data),
             "validations": metrics.validations.iter().map(|found| json!({"step": found.step, "loss": number(found.loss), "accuracy": number(found.accuracy)})).collect_vec(),
         })
     };
