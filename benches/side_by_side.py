@@ -1,7 +1,8 @@
 """Times one training step of cnn-tui beside PyTorch, on the same network, batch, optimizer and threads.
 
 PyTorch runs the network that `cnn-tui export` writes, with in-place activations, its fused SGD and the faster of its
-two memory layouts. Run it on an idle machine, through benches/run.
+two memory layouts. On a GPU it also gets TF32, cuDNN's fastest kernels, and the whole step as one CUDA graph.
+Run it on an idle machine, through benches/run.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -73,21 +75,45 @@ def peer(case: Case) -> tuple[nn.Module, list[int], int]:
     return net, summary["input"], min(8, summary["output"][0])
 
 
+def as_graph(step: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
+    """Records a step, so that repeating it costs one launch."""
+    # cuDNN picks its kernels, and SGD makes its state, in steps that must come first and on another stream.
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        loss = step()
+
+    def replay() -> torch.Tensor:
+        graph.replay()
+        return loss
+
+    return replay
+
+
 def pytorch(case: Case, layout: torch.memory_format) -> float:
     net, shape, classes = peer(case)
     net = net.to(case.device).to(memory_format=layout)
     images = torch.randn(4 * case.batch, *shape, device=case.device)
     labels = torch.arange(len(images), device=case.device) % classes
     optimizer = torch.optim.SGD(net.parameters(), RATE, momentum=0.9, fused=True)
-    times: list[float] = []
-    while len(times) < 3 or sum(times[1:]) < case.seconds:
-        began = time.perf_counter()
+
+    def eager() -> torch.Tensor:
         rows = torch.randint(len(images), (case.batch,), device=case.device)
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(net(images[rows].contiguous(memory_format=layout)), labels[rows])
         loss.backward()
         optimizer.step()
-        loss.item()
+        return loss.detach()
+
+    step = eager if case.device == "cpu" else as_graph(eager)
+    times: list[float] = []
+    while len(times) < 3 or sum(times[1:]) < case.seconds:
+        began = time.perf_counter()
+        step().item()
         times.append(time.perf_counter() - began)
     return statistics.median(times[1:])
 
@@ -101,6 +127,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each side")
     args = parser.parse_args()
     torch.backends.cudnn.benchmark = True
+    torch.backends.cuda.matmul.allow_tf32 = True
     print("| Network | Batch | Threads | cnn-tui, ms | PyTorch, ms | Ratio |\n|---|--:|--:|--:|--:|--:|")
     for model in args.models:
         for threads in args.threads:

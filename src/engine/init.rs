@@ -20,11 +20,13 @@ pub fn initial_weights(graph: &Graph, seed: u64, mut given: Weights) -> Weights 
 }
 
 fn draw(graph: &Graph, spec: &TensorSpec, seed: u64) -> Vec<f32> {
-    let (len, op) = (spec.shape.iter().product(), &graph.nodes[spec.node].op);
+    let len = spec.shape.iter().product();
+    let op = &graph.nodes[spec.node].op;
     let Some(conv) = op.as_conv() else {
         let is_one = match spec.role {
-            Role::Weight => matches!(op, Op::BatchNorm(norm) if !norm.starts_at_zero),
-            role => role == Role::RunningVar,
+            Role::Weight => !matches!(op, Op::BatchNorm(norm) if norm.starts_at_zero),
+            Role::RunningVar => true,
+            Role::Bias | Role::RunningMean => false,
         };
         return vec![f32::from(is_one); len];
     };
@@ -35,6 +37,6 @@ fn draw(graph: &Graph, spec: &TensorSpec, seed: u64) -> Vec<f32> {
             (0..len).map(|_| random.sample::<f32, _>(StandardNormal) * (2.0 / fan_in).sqrt()).collect()
         }
         (Init::Uniform, _) => (0..len).map(|_| (2.0 * random.random::<f32>() - 1.0) / fan_in.sqrt()).collect(),
-        _ => vec![0.0; len],
+        (Init::He | Init::Zero, _) => vec![0.0; len],
     }
 }

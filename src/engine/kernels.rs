@@ -1,4 +1,4 @@
-//! What the trainer needs from a device besides dfdx's loss and optimizers.
+//! What the trainer needs from a device besides dfdx's optimizers.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -47,11 +47,20 @@ impl Pick {
 
 /// What varies from one pass over a plan to the next.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Pass {
+pub struct Pass<'a> {
+    /// One for each sample, when training.
+    pub labels: &'a [u32],
     /// Seeds the dropout masks.
     pub seed: u32,
     /// Run the probes.
     pub probe: bool,
+}
+
+/// A batch's cross-entropy.
+pub struct Loss {
+    pub mean: f32,
+    /// A row for each sample.
+    pub logits: Vec<f32>,
 }
 
 pub trait Kernels: Sized {
@@ -62,7 +71,7 @@ pub trait Kernels: Sized {
     fn device(&self) -> &Self::Device;
     /// For the header: the processor and how much of it is used.
     fn describe(&self) -> String;
-    fn layout(&self) -> Layout;
+    fn layout(&self, batch: usize) -> Layout;
     /// Bytes that are still free for a run.
     fn free_memory(&self) -> u64;
     fn prepare(&mut self, plan: Plan) -> Result<Self::Program>;
@@ -70,12 +79,12 @@ pub trait Kernels: Sized {
 
     /// Fills the plan's input. Samples past the end of `picks` are zeros.
     fn feed(&mut self, program: &Self::Program, images: &Images, picks: &[Pick]) -> Result<()>;
-    fn forward(&mut self, program: &mut Self::Program, store: &mut Store<Self>, pass: Pass) -> Result<()>;
-    fn backward(&mut self, program: &mut Self::Program, store: &mut Store<Self>, pass: Pass) -> Result<()>;
+    fn forward(&mut self, program: &mut Self::Program, store: &mut Store<Self>, pass: Pass<'_>) -> Result<()>;
+    /// After a forward pass with these labels. It leaves its gradient where the backward pass starts.
+    fn loss(&mut self, program: &Self::Program, labels: &[u32]) -> Result<Loss>;
+    fn backward(&mut self, program: &mut Self::Program, store: &mut Store<Self>, pass: Pass<'_>) -> Result<()>;
     /// Copies a map from the arena to the host as N×C×H×W, for as many samples as `rows` holds.
     fn gather(&mut self, program: &Self::Program, map: Map, rows: &mut [f32]) -> Result<()>;
-    /// The reverse of [`gather`](Self::gather), with zeros past the end of the batch.
-    fn scatter(&mut self, program: &Self::Program, rows: &[f32], map: Map) -> Result<()>;
     /// What the probes wrote in the latest pass that ran them.
     fn probes(&mut self, program: &Self::Program) -> Result<Vec<f32>>;
 
@@ -86,6 +95,8 @@ pub trait Kernels: Sized {
 
     fn upload(&mut self, values: &[f32], buffer: &mut Buffer<Self>) -> Result<()>;
     fn download(&mut self, buffer: &Buffer<Self>) -> Result<Vec<f32>>;
+    /// Swaps each of `values` with what is at its place in the buffer. No place may come twice.
+    fn exchange(&mut self, buffer: &mut Buffer<Self>, places: &[usize], values: &mut [f32]) -> Result<()>;
     /// The sum of squares over each range.
     fn squares(&mut self, buffer: &Buffer<Self>, ranges: &[Range<usize>]) -> Result<Vec<f64>>;
     fn scale(&mut self, buffer: &mut Buffer<Self>, factor: f32) -> Result<()>;

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::plan::{Layout, Parameters, Plan, Purpose};
-use super::{Setup, card_of};
+use super::{Setup, cards_for};
 use crate::graph::Graph;
 use crate::run::{Memory, Optimizer};
 use crate::text;
@@ -32,19 +32,20 @@ pub fn estimate_memory(graph: &Graph, batch: usize, optimizer: Optimizer) -> Res
 }
 
 /// How many of these runs the free memory holds at once, were they all the largest. Runs on a GPU would only take
-/// turns on it, so they go one at a time and each has all of its memory.
+/// turns on it, so each has a card to itself.
 pub fn runs_that_fit(setups: impl Iterator<Item = Setup>) -> usize {
     let setups: Vec<Setup> = setups.collect();
-    if setups.iter().any(|setup| card_of(setup).is_some()) {
-        return 1;
+    if let Some(cards) = setups.iter().map(cards_for).filter(|&cards| cards > 0).min() {
+        return cards;
     }
     let needs = setups.iter().filter_map(|setup| estimate_memory(&setup.graph, setup.batch, setup.optimizer?).ok());
     (crate::memory::available_memory() / needs.map(|memory| memory.total()).max().unwrap_or(1).max(1)) as usize
 }
 
-pub(super) fn check(setup: &Setup, layout: Layout, free: u64) -> Result<()> {
+pub(super) fn check(setup: &Setup, layout: impl Fn(usize) -> Layout, free: u64) -> Result<()> {
     let parameters = Parameters::new(&setup.graph);
-    plan_within(free, setup, &parameters, |batch| typical_plan(&setup.graph, &parameters, layout, batch)).map(drop)
+    plan_within(free, setup, &parameters, |batch| typical_plan(&setup.graph, &parameters, layout(batch), batch))
+        .map(drop)
 }
 
 fn memory(parameters: &Parameters, plan: &Plan, optimizer: Option<Optimizer>) -> Memory {

@@ -20,13 +20,13 @@ pub struct Mixing {
 impl Mixing {
     /// `state` is the logits and then Adam's two moments, each a table with `columns` columns.
     pub fn new(state: &[f32], columns: usize) -> Result<Self> {
-        let (device, len) = (Cpu::default(), state.len() / 3);
+        let device = Cpu::default();
+        let len = state.len() / 3;
         let logits = device.try_tensor_from_vec(state[..len].to_vec(), (len / columns, columns)).map_err(failed)?;
         let mut moments = [zeros(&device, len)?, zeros(&device, len)?];
-        moments
-            .iter_mut()
-            .zip(state[len..].chunks_exact(len))
-            .for_each(|(moment, values)| moment.copy_from_slice(values));
+        for (moment, values) in moments.iter_mut().zip(state[len..].chunks_exact(len)) {
+            moment.copy_from_slice(values);
+        }
         Ok(Self { device, logits, moments })
     }
 
@@ -45,8 +45,8 @@ impl Mixing {
             .sum::<(), _>()
             .try_backward()
             .map_err(failed)?;
-        let (gradient, [first, second]) =
-            (gradients.get_or_alloc_mut(&self.logits).map_err(failed)?, &mut self.moments);
+        let gradient = gradients.get_or_alloc_mut(&self.logits).map_err(failed)?;
+        let [first, second] = &mut self.moments;
         ADAM.try_update(number.min(i32::MAX as u64) as i32, &mut self.logits, first, second, gradient).map_err(failed)
     }
 }

@@ -1,4 +1,4 @@
-//! Trains and runs a graph. dfdx gives the loss, its gradient and the optimizers; the layers are our own kernels.
+//! Trains and runs a graph. dfdx gives the devices, the CPU's loss and the optimizers; the layers are our own kernels.
 
 mod cpu;
 #[cfg_attr(not(feature = "cuda"), path = "no_cuda.rs")]
@@ -25,7 +25,7 @@ pub use mixing::Mixing;
 use self::cpu::{Cpu, Isa};
 use self::trainer::Trainer;
 use crate::graph::{Graph, NodeId, TensorSpec, Weights};
-use crate::run::{Device, LayerStatistics, Optimizer, Settings};
+use crate::run::{Device, LayerStatistics, Length, Optimizer, Settings};
 
 const DEFAULT_THREADS: usize = 4;
 /// Names an instruction set to use in place of the best one: `avx2` or `scalar`.
@@ -38,6 +38,8 @@ pub struct Setup {
     pub batch: usize,
     pub device: Device,
     pub threads: Option<usize>,
+    /// Only for choosing a device.
+    pub length: Length,
     /// `None` for an engine that only predicts.
     pub optimizer: Option<Optimizer>,
     /// The nodes that [`Engine::infer`] gives.
@@ -46,12 +48,37 @@ pub struct Setup {
 
 impl Setup {
     pub fn training(graph: Arc<Graph>, settings: &Settings) -> Self {
-        let (device, threads, optimizer) = (settings.device, settings.threads, Some(settings.optimizer));
-        Self { keep: vec![graph.outputs[0]], graph, batch: settings.batch, device, threads, optimizer }
+        Self {
+            keep: vec![graph.outputs[0]],
+            graph,
+            batch: settings.batch,
+            device: settings.device,
+            threads: settings.threads,
+            length: settings.length,
+            optimizer: Some(settings.optimizer),
+        }
     }
 
     pub fn inference(graph: Arc<Graph>, batch: usize, keep: Vec<NodeId>) -> Self {
-        Self { graph, batch, device: Device::Cpu, threads: None, optimizer: None, keep }
+        Self { graph, batch, device: Device::Cpu, threads: None, length: Length::Steps(0), optimizer: None, keep }
+    }
+
+    /// Of one forward pass.
+    fn batch_macs(&self) -> u64 {
+        self.graph.total().macs.saturating_mul(self.batch as u64)
+    }
+
+    /// Whether the run would keep a usual CPU busy for longer than it takes to open a card.
+    fn is_worth_a_card(&self) -> bool {
+        const SHORT_SECONDS: f64 = 2.0;
+        const CPU_MACS_PER_SECOND: f64 = 100e9;
+        // A trial of a few steps should run where the real thing will.
+        const FEWEST_STEPS: u64 = 100;
+        let step_seconds = 3.0 * self.batch_macs() as f64 / CPU_MACS_PER_SECOND;
+        match self.length {
+            Length::Steps(steps) => steps.max(FEWEST_STEPS) as f64 * step_seconds > SHORT_SECONDS,
+            Length::Seconds(seconds) => seconds > SHORT_SECONDS,
+        }
     }
 }
 
@@ -100,26 +127,32 @@ pub fn default_threads() -> usize {
     cores().min(DEFAULT_THREADS)
 }
 
-/// The index of the GPU that a setup runs on, if it does.
-fn card_of(setup: &Setup) -> Option<usize> {
+/// How many runs like this one may be on GPUs at once, which is one to a card. None, if it is for the CPU.
+pub fn cards_for(setup: &Setup) -> usize {
     match setup.device {
-        Device::Cpu => None,
-        Device::Auto => cuda::has_card().then_some(0),
-        Device::Cuda(index) => Some(index),
+        Device::Auto if setup.is_worth_a_card() => cuda::count(),
+        Device::Auto | Device::Cpu => 0,
+        Device::Cuda(_) => 1,
     }
 }
 
 /// Fails if a run could not start, without allocating anything.
 pub fn check(setup: &Setup) -> Result<()> {
-    match card_of(setup) {
-        Some(index) => cuda::check(index, setup),
-        None => memory::check(setup, memory::CPU_LAYOUT, crate::memory::available_memory()),
+    match setup.device {
+        Device::Cuda(index) => cuda::check(index, setup),
+        Device::Auto if (0..cards_for(setup)).any(|index| cuda::check(index, setup).is_ok()) => Ok(()),
+        Device::Auto | Device::Cpu => memory::check(setup, |_| memory::CPU_LAYOUT, crate::memory::available_memory()),
     }
 }
 
 pub fn open(setup: &Setup) -> Result<Box<dyn Engine>> {
-    match card_of(setup) {
-        Some(index) => cuda::open(index, setup),
+    let on_a_card = match setup.device {
+        Device::Cuda(index) => Some(cuda::open(index, setup)?),
+        Device::Auto if setup.is_worth_a_card() => cuda::open_anywhere(setup),
+        Device::Auto | Device::Cpu => None,
+    };
+    match on_a_card {
+        Some(engine) => Ok(engine),
         None => open_cpu(setup, std::env::var(SIMD_VARIABLE).ok().as_deref()),
     }
 }

@@ -1,11 +1,11 @@
-//! Stands in for cuda.rs in a build without the `cuda` feature.
+//! Stands in for the cuda module in a build without the `cuda` feature.
 
 use anyhow::{Result, bail};
 
 use super::{Engine, Setup};
 
-pub fn has_card() -> bool {
-    false
+pub fn count() -> usize {
+    0
 }
 
 pub fn check(index: usize, setup: &Setup) -> Result<()> {
@@ -13,5 +13,9 @@ pub fn check(index: usize, setup: &Setup) -> Result<()> {
 }
 
 pub fn open(_: usize, _: &Setup) -> Result<Box<dyn Engine>> {
-    bail!("this build has no GPU support; install one with `cargo install --path . --features cuda`")
+    bail!("this build has no GPU support; scripts/build-cuda makes one that has, and --device cpu trains without")
+}
+
+pub fn open_anywhere(_: &Setup) -> Option<Box<dyn Engine>> {
+    None
 }

@@ -2,18 +2,15 @@
 //!
 //! The parameters live in one of dfdx's flat buffers rather than in a tensor, because a tensor lends no pointer and
 //! would have to be copied out for every step. dfdx's tape therefore starts at the logits.
-//!
-//! The loss is taken on the host for every device. dfdx's CUDA sums add with floating-point atomics, so a run would not
-//! repeat, and the logits have to come back for the accuracy anyway.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use dfdx::prelude::{AdamConfig, Backward, Device, Momentum, SgdConfig, Storage, TensorFromVec, Trace, WeightDecay};
+use dfdx::prelude::{AdamConfig, Device, Momentum, SgdConfig, Storage, WeightDecay};
 
 use super::cpu::FlushDenormals;
-use super::kernels::{Buffer, Images, Kernels, Pass, Pick, Store};
+use super::kernels::{Buffer, Images, Kernels, Loss, Pass, Pick, Store};
 use super::memory::plan_within;
 use super::plan::{Parameters, Plan, Purpose};
 use super::{Batch, Engine, Outcome, Setup};
@@ -24,7 +21,6 @@ pub struct Trainer<K: Kernels> {
     graph: Arc<Graph>,
     parameters: Parameters,
     taps: Vec<Tap>,
-    host: dfdx::tensor::Cpu,
     training: Option<K::Program>,
     inference: K::Program,
     store: Store<K>,
@@ -45,17 +41,20 @@ pub(super) fn zeros<D: Device<f32>>(device: &D, len: usize) -> Result<<D as Stor
 
 impl<K: Kernels> Trainer<K> {
     pub fn new(mut kernels: K, setup: &Setup) -> Result<Self> {
-        let (graph, layout) = (setup.graph.clone(), kernels.layout());
-        let (parameters, taps) = (Parameters::new(&graph), graph.taps());
+        let graph = setup.graph.clone();
+        let parameters = Parameters::new(&graph);
+        let taps = graph.taps();
         let probes: Vec<NodeId> = taps.iter().map(|tap| tap.output).collect();
-        let (to_train, to_infer) = (Purpose::Training { probes: &probes }, Purpose::Inference { keep: &setup.keep });
-        let compile = |purpose, batch| Plan::compile(&graph, &parameters, layout, batch, purpose);
+        let to_infer = Purpose::Inference { keep: &setup.keep };
+        let largest = if setup.optimizer.is_some() { Purpose::Training { probes: &probes } } else { to_infer };
+        let compile = |purpose, batch| Plan::compile(&graph, &parameters, kernels.layout(batch), batch, purpose);
 
-        let largest = if setup.optimizer.is_some() { to_train } else { to_infer };
         let plan = plan_within(kernels.free_memory(), setup, &parameters, |batch| compile(largest, batch))?;
-        let (training, inference) = match setup.optimizer {
-            Some(_) => (Some(kernels.prepare(plan)?), kernels.prepare(compile(to_infer, setup.batch)?)?),
-            None => (None, kernels.prepare(plan)?),
+        let (training, inference) = if plan.is_training {
+            let inference = compile(to_infer, setup.batch)?;
+            (Some(kernels.prepare(plan)?), kernels.prepare(inference)?)
+        } else {
+            (None, kernels.prepare(plan)?)
         };
         let buffer = |len: usize| zeros(kernels.device(), len);
         let gradients = buffer(if training.is_some() { parameters.len } else { 0 })?;
@@ -63,7 +62,18 @@ impl<K: Kernels> Trainer<K> {
         let moments = (0..setup.optimizer.map_or(0, Optimizer::moments))
             .map(|_| buffer(parameters.len))
             .collect::<Result<_>>()?;
-        Ok(Self { graph, parameters, taps, host: Default::default(), training, inference, store, moments, kernels })
+        Ok(Self { graph, parameters, taps, training, inference, store, moments, kernels })
+    }
+
+    /// Where each element of the tensors is in its buffer, and which of the tensors it belongs to.
+    fn places(&self, tensors: &[TensorSpec]) -> (Vec<usize>, Vec<usize>) {
+        let mut places = Vec::new();
+        let mut owners = Vec::new();
+        for (owner, spec) in tensors.iter().enumerate() {
+            self.parameters.each_element(spec, |_, ours| places.push(ours));
+            owners.resize(places.len(), owner);
+        }
+        (places, owners)
     }
 
     fn statistics(&mut self, probes: &[f32]) -> Result<Vec<LayerStatistics>> {
@@ -98,30 +108,24 @@ impl<K: Kernels> Engine for Trainer<K> {
     fn differentiate(&mut self, batch: &Batch<'_>, measure: bool) -> Result<Outcome> {
         let _flush = FlushDenormals::new();
         let program = self.training.as_mut().context("this engine only predicts")?;
-        let (plan, pass) = (K::plan(program), Pass { seed: batch.seed, probe: measure });
-        let (output, output_gradient) =
-            (plan.outputs[0], plan.output_gradient.context("the plan has no backward pass")?);
-        let (samples, classes) = (plan.batch, output.channels * output.pixels());
-        ensure!(batch.picks.len() == samples && batch.labels.len() == samples, "the batch is not the size planned for");
+        let plan = K::plan(program);
+        let labels = batch.labels;
+        let classes = plan.outputs[0].channels * plan.outputs[0].pixels();
+        ensure!(batch.picks.len() == plan.batch && labels.len() == plan.batch, "the batch is not the size planned for");
+        ensure!(labels.iter().all(|&label| (label as usize) < classes), "a label is past the network's last class");
+
+        let pass = Pass { labels, seed: batch.seed, probe: measure };
         self.kernels.feed(program, batch.images, batch.picks)?;
         self.kernels.forward(program, &mut self.store, pass)?;
-
-        let mut one_hot = vec![0.0; samples * classes];
-        for (row, &label) in one_hot.chunks_exact_mut(classes).zip(batch.labels) {
-            *row.get_mut(label as usize).context("a label is past the network's last class")? = 1.0;
-        }
-        let mut rows = vec![0.0; samples * classes];
-        self.kernels.gather(program, output, &mut rows)?;
-        let tensor = |values| self.host.try_tensor_from_vec(values, (samples, classes)).map_err(failed);
-        let (logits, targets) = (tensor(rows.clone())?, tensor(one_hot)?);
-        let loss = dfdx::losses::cross_entropy_with_logits_loss(logits.leaky_trace(), targets);
-        let value = loss.as_vec()[0];
-        let mut gradients = loss.try_backward().map_err(failed)?;
-        self.kernels.scatter(program, gradients.get_or_alloc_mut(&logits).map_err(failed)?, output_gradient)?;
+        let Loss { mean, logits } = self.kernels.loss(program, labels)?;
         self.kernels.backward(program, &mut self.store, pass)?;
 
-        let probes = measure.then(|| self.kernels.probes(program)).transpose()?;
-        Ok(Outcome { loss: value, logits: rows, layers: probes.map(|probes| self.statistics(&probes)).transpose()? })
+        let mut layers = None;
+        if measure {
+            let probes = self.kernels.probes(program)?;
+            layers = Some(self.statistics(&probes)?);
+        }
+        Ok(Outcome { loss: mean, logits, layers })
     }
 
     fn update(&mut self, settings: &Settings, rate: f64, number: u64) -> Result<()> {
@@ -158,20 +162,20 @@ impl<K: Kernels> Engine for Trainer<K> {
     }
 
     fn fill(&mut self, tensors: &[TensorSpec], values: &[f32]) -> Result<()> {
-        let mut flat = self.kernels.download(&self.store.parameters)?;
-        tensors
-            .iter()
-            .zip(values)
-            .for_each(|(spec, &value)| self.parameters.each_element(spec, |_, ours| flat[ours] = value));
-        self.kernels.upload(&flat, &mut self.store.parameters)
+        let (places, owners) = self.places(tensors);
+        let mut elements: Vec<f32> = owners.into_iter().map(|owner| values[owner]).collect();
+        self.kernels.exchange(&mut self.store.parameters, &places, &mut elements)
     }
 
     fn take_gradient_sums(&mut self, tensors: &[TensorSpec]) -> Result<Vec<f32>> {
-        let (mut flat, mut sums) = (self.kernels.download(&self.store.gradients)?, vec![0.0; tensors.len()]);
-        tensors.iter().zip(&mut sums).for_each(|(spec, sum)| {
-            self.parameters.each_element(spec, |_, ours| *sum += std::mem::take(&mut flat[ours]))
-        });
-        self.kernels.upload(&flat, &mut self.store.gradients).map(|()| sums)
+        let (places, owners) = self.places(tensors);
+        let mut elements = vec![0.0; places.len()];
+        self.kernels.exchange(&mut self.store.gradients, &places, &mut elements)?;
+        let mut sums = vec![0.0; tensors.len()];
+        for (owner, element) in owners.into_iter().zip(elements) {
+            sums[owner] += element;
+        }
+        Ok(sums)
     }
 
     fn weights(&mut self, with_optimizer: bool) -> Result<Weights> {

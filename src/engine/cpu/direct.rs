@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
-use super::lanes::{Floats, Isa, Vectors};
-use super::team::{pieces, share};
+use super::buffers::{Floats, Vectors};
+use super::lanes::Isa;
+use super::thread_pool::{pieces, share};
 use super::tiles::{Column, Correlation, DEPTHWISE, FORWARD, Product, TRANSPOSED, Tap};
 use crate::engine::plan::{Conv, ConvShape, Map, PANEL};
 
@@ -23,7 +24,9 @@ pub type Axis = Vec<Vec<(usize, usize)>>;
 pub fn transposed(axis: &Axis, len: usize) -> Axis {
     let mut turned = vec![Vec::new(); len];
     for (position, links) in axis.iter().enumerate() {
-        links.iter().for_each(|&(tap, source)| turned[source].push((tap, position)));
+        for &(tap, source) in links {
+            turned[source].push((tap, position));
+        }
     }
     turned
 }
@@ -65,7 +68,8 @@ type Chunk = Vec<(usize, Vec<Column>)>;
 
 impl Sweep {
     pub fn new(conv: &Conv, is_transposed: bool, division: Division) -> Self {
-        let (shape, mut axes) = (conv.shape, axes(conv));
+        let shape = conv.shape;
+        let mut axes = axes(conv);
         let (from, to) = if is_transposed { (conv.y, conv.x) } else { (conv.x, conv.y) };
         if is_transposed {
             axes = [0, 1].map(|axis| transposed(&axes[axis], to.size[axis]));
@@ -154,7 +158,8 @@ pub fn locate(index: usize, map: Map) -> (usize, [usize; 2]) {
 
 /// The distinct items, and the index among them of each item.
 fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl Iterator<Item = T>) -> (Vec<T>, Vec<usize>) {
-    let (mut kinds, mut known) = (Vec::new(), HashMap::new());
+    let mut kinds = Vec::new();
+    let mut known = HashMap::new();
     let index_of = |item: T| {
         *known.entry(item.clone()).or_insert_with(|| {
             kinds.push(item);
@@ -175,7 +180,8 @@ pub struct GradientSweep {
 
 impl GradientSweep {
     pub fn new(conv: &Conv, division: Division) -> Self {
-        let (Conv { shape, x, y, .. }, axes) = (*conv, axes(conv));
+        let Conv { shape, x, y, .. } = *conv;
+        let axes = axes(conv);
         let chunk = |indexes: Range<usize>| {
             let mut by_tap = vec![Vec::new(); shape.window.taps()];
             for index in indexes {
@@ -204,14 +210,16 @@ impl GradientSweep {
     /// # Safety
     /// The pointers must be to the maps that this sweep was made for, and to the task's gradient.
     pub unsafe fn run<S: Isa>(&self, task: usize, x: Vectors<S>, dy: Vectors<S>, gradient: Floats) {
-        let (shape, panels) = (&self.shape, self.shape.panels());
+        let shape = &self.shape;
+        let panels = self.shape.panels();
         let (chunks, mine) = match &self.chunks[..] {
             [all] => (all, share(shape.groups * panels, task, self.tasks)),
             lists => (&lists[task], 0..shape.groups * panels),
         };
         for ((number, chunk), inputs) in chunks.iter().enumerate().cartesian_product(pieces(0..shape.inputs, 96)) {
             for panel in mine.clone() {
-                let (group, output) = (panel / panels, panel % panels * PANEL);
+                let group = panel / panels;
+                let output = panel % panels * PANEL;
                 for (tap, columns) in chunk.iter().enumerate() {
                     let gradient =
                         gradient.at(panel * shape.panel_len() + tap * shape.tap_len() + inputs.start * PANEL);

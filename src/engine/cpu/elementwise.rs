@@ -1,7 +1,8 @@
 //! The small layers: copies, gates, dropout and local response norm.
 
-use super::Run;
-use super::lanes::{Bits, Isa, Lanes, Vectors};
+use super::buffers::Vectors;
+use super::executor::Executor;
+use super::lanes::{Bits, Isa, Lanes};
 use crate::engine::plan::{Dropout, Map, Pairs, Target};
 use crate::graph::Lrn;
 
@@ -13,16 +14,18 @@ fn scramble<S: Isa>(bits: Bits<S>) -> Bits<S> {
     bits ^ (bits >> 16)
 }
 
-impl<S: Isa> Run<'_, S> {
-    pub(super) unsafe fn copy(&self, (pixels, channels): &(Pairs, Pairs), from: Map, to: Target) {
-        let (source, target) = (self.at(from), self.at(to.map));
+impl<S: Isa> Executor<'_, S> {
+    pub(super) unsafe fn copy(&self, pixels: &Pairs, channels: &Pairs, from: Map, to: Target) {
+        let source = self.at(from);
+        let target = self.at(to.map);
         self.each(
             self.plan.blocks() * pixels.len(),
             #[inline(always)]
             move |_, index| {
-                let (block, pixel) = (index / pixels.len(), pixels[index % pixels.len()]);
-                let (source, target) =
-                    (source.at(block * from.block_len() + pixel.0), target.at(block * to.map.block_len() + pixel.1));
+                let block = index / pixels.len();
+                let pixel = pixels[index % pixels.len()];
+                let source = source.at(block * from.block_len() + pixel.0);
+                let target = target.at(block * to.map.block_len() + pixel.1);
                 for &(read, written) in channels {
                     unsafe { target.put(written, source.get(read), to.add) };
                 }
@@ -42,8 +45,10 @@ impl<S: Isa> Run<'_, S> {
     }
 
     pub(super) unsafe fn scale(&self, map: Map, gate: Map, to: Target) {
-        let (x, gates, y, pixels_per_gate) =
-            (self.at(map), self.at(gate), self.at(to.map), map.pixels() / gate.pixels());
+        let x = self.at(map);
+        let gates = self.at(gate);
+        let y = self.at(to.map);
+        let pixels_per_gate = map.pixels() / gate.pixels();
         self.each_row(
             map,
             #[inline(always)]
@@ -58,8 +63,10 @@ impl<S: Isa> Run<'_, S> {
     }
 
     pub(super) unsafe fn gate_backward(&self, map: Map, dy: Map, to: Target) {
-        let (x, dy, gates, pixels_per_gate) =
-            (self.at(map), self.at(dy), self.at(to.map), map.pixels() / to.map.pixels());
+        let x = self.at(map);
+        let dy = self.at(dy);
+        let gates = self.at(to.map);
+        let pixels_per_gate = map.pixels() / to.map.pixels();
         self.each_row(
             to.map,
             #[inline(always)]
@@ -79,18 +86,22 @@ impl<S: Isa> Run<'_, S> {
     /// A mask depends on the seed, the layer, the sample and the element, and not on the vector width.
     pub(super) unsafe fn dropout(&self, dropout: &Dropout) {
         let Dropout { x: map, y: to, p, per_sample, key } = *dropout;
-        let (x, y, seed) = (self.at(map), self.at(to.map), self.pass.seed ^ key);
-        let (kept, gain) = (((1.0 - p) * (1 << 24) as f32) as u32, if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 });
+        let x = self.at(map);
+        let y = self.at(to.map);
+        let seed = self.pass.seed ^ key;
+        let kept = ((1.0 - p) * (1 << 24) as f32) as u32;
+        let gain = if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 };
         self.each_row(
             map,
             #[inline(always)]
             move |row| {
-                let (block, pixel) = (row / map.pixels(), row % map.pixels());
+                let block = row / map.pixels();
+                let pixel = row % map.pixels();
                 let samples =
                     scramble((Bits::counting(self.simd) + (block * S::F32_LANES) as u32) * 0x9e37_79b9 + seed);
                 for channel in 0..map.channels {
-                    let (at, element) =
-                        (row * map.pitch + channel, if per_sample { 0 } else { pixel * map.channels + channel });
+                    let at = row * map.pitch + channel;
+                    let element = if per_sample { 0 } else { pixel * map.channels + channel };
                     let keeps = (scramble(samples + element as u32) >> 8).below(kept);
                     unsafe { y.put(at, keeps.keep(x.get(at) * gain), to.add) };
                 }
@@ -99,12 +110,14 @@ impl<S: Isa> Run<'_, S> {
     }
 
     pub(super) unsafe fn lrn(&self, lrn: Lrn, map: Map, y: Map) {
-        let (x, y) = (self.at(map), self.at(y));
+        let x = self.at(map);
+        let y = self.at(y);
         self.each_row(
             map,
             #[inline(always)]
             move |row| {
-                let (x, y) = (x.at(row * map.pitch), y.at(row * map.pitch));
+                let x = x.at(row * map.pitch);
+                let y = y.at(row * map.pitch);
                 for channel in 0..map.channels {
                     unsafe { y.set(channel, x.get(channel) * damping(lrn, x, channel, map.channels).1) };
                 }
@@ -114,14 +127,18 @@ impl<S: Isa> Run<'_, S> {
 
     /// With `y = x·s^−β`: `dx = dy·s^−β − (2αβ / n)·x·Σ dy·y / s`, over the channels whose window holds this one.
     pub(super) unsafe fn lrn_backward(&self, lrn: Lrn, map: Map, dy: Map, to: Target) {
-        let (x, dy, dx) = (self.at(map), self.at(dy), self.at(to.map));
+        let x = self.at(map);
+        let dy = self.at(dy);
+        let dx = self.at(to.map);
         let factor = (-2.0 * lrn.alpha * lrn.beta / lrn.size as f64) as f32;
         self.each(
             self.plan.rows(map),
             #[inline(always)]
             move |task, row| unsafe {
-                let (x, dy, dx, shares) =
-                    (x.at(row * map.pitch), dy.at(row * map.pitch), dx.at(row * map.pitch), self.scratch(task));
+                let x = x.at(row * map.pitch);
+                let dy = dy.at(row * map.pitch);
+                let dx = dx.at(row * map.pitch);
+                let shares = self.scratch(task);
                 for channel in 0..map.channels {
                     let (base, damping) = damping(lrn, x, channel, map.channels);
                     dx.put(channel, dy.get(channel) * damping, to.add);
@@ -144,7 +161,7 @@ impl<S: Isa> Run<'_, S> {
 /// `s = k + α·mean(x²)` over a channel's neighbours, and `s^−β`.
 #[inline(always)]
 unsafe fn damping<S: Isa>(lrn: Lrn, x: Vectors<S>, channel: usize, channels: usize) -> (Lanes<S>, Lanes<S>) {
-    let mut squares = Lanes::splat(x.1, 0.0);
+    let mut squares = Lanes::splat(x.simd, 0.0);
     for other in channel.saturating_sub(lrn.size / 2)..channels.min(channel + lrn.size.div_ceil(2)) {
         squares = unsafe { x.get(other).mul_add(x.get(other), squares) };
     }

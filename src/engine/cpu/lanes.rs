@@ -2,7 +2,7 @@
 //!
 //! Everything here is `inline(always)`: the instructions exist only inside [`Simd::vectorize`].
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Shl, Shr, Sub};
 
 use pulp::Simd;
 
@@ -57,7 +57,8 @@ impl Isa for pulp::aarch64::Neon {
 
     #[inline(always)]
     fn pair_sums(self, a: Self::f32s, b: Self::f32s) -> Self::f32s {
-        let ([a0, a1, a2, a3], [b0, b1, b2, b3]): ([f32; 4], [f32; 4]) = (pulp::cast(a), pulp::cast(b));
+        let [a0, a1, a2, a3]: [f32; 4] = pulp::cast(a);
+        let [b0, b1, b2, b3]: [f32; 4] = pulp::cast(b);
         self.add_f32s(pulp::cast([a0, a2, b0, b2]), pulp::cast([a1, a3, b1, b3]))
     }
 }
@@ -92,7 +93,6 @@ macro_rules! operators {
     )*};
 }
 operators!(Lanes, f32: Add add add_f32s, Sub sub sub_f32s, Mul mul mul_f32s, Div div div_f32s);
-use std::ops::{BitAnd, BitOr, BitXor, Shl, Shr};
 operators!(Bits, u32: Add add add_u32s, Mul mul mul_u32s, BitAnd bitand and_u32s, BitOr bitor or_u32s);
 operators!(Bits, u32: BitXor bitxor xor_u32s, Shl shl wrapping_dyn_shl_u32s, Shr shr wrapping_dyn_shr_u32s);
 
@@ -241,7 +241,8 @@ pub fn sums<S: Isa>(vectors: &mut [Lanes<S>]) -> [f32; 32] {
     super::unrolled!(ROUND in [0, 1, 2, 3] {
         if S::F32_LANES >> ROUND > 1 {
             for index in 0..count.div_ceil(2) {
-                let (a, b) = (vectors[2 * index], vectors[(2 * index + 1).min(count - 1)]);
+                let a = vectors[2 * index];
+                let b = vectors[(2 * index + 1).min(count - 1)];
                 vectors[index] = Lanes(a.1.pair_sums(a.0, b.0), a.1);
             }
             count = count.div_ceil(2);
@@ -253,65 +254,4 @@ pub fn sums<S: Isa>(vectors: &mut [Lanes<S>]) -> [f32; 32] {
         out[index * S::F32_LANES..][..S::F32_LANES].copy_from_slice(lanes);
     }
     out
-}
-
-/// An unchecked pointer to vectors, which tasks may share.
-#[derive(Clone, Copy)]
-pub struct Vectors<S: Simd>(*mut S::f32s, pub S);
-
-/// An unchecked pointer to floats, which tasks may share.
-#[derive(Clone, Copy)]
-pub struct Floats(pub *mut f32);
-
-// SAFETY: these are only addresses. Every access is `unsafe`, and its caller keeps the tasks apart.
-unsafe impl<S: Simd> Sync for Vectors<S> {}
-unsafe impl Sync for Floats {}
-
-impl<S: Simd> Vectors<S> {
-    pub fn new(simd: S, floats: Floats) -> Self {
-        Self(floats.0.cast(), simd)
-    }
-
-    #[inline(always)]
-    pub fn at(self, index: usize) -> Self {
-        Self(self.0.wrapping_add(index), self.1)
-    }
-
-    #[inline(always)]
-    pub fn floats(self) -> Floats {
-        Floats(self.0.cast())
-    }
-
-    #[inline(always)]
-    pub unsafe fn get(self, index: usize) -> Lanes<S> {
-        Lanes(unsafe { self.0.wrapping_add(index).read_unaligned() }, self.1)
-    }
-
-    #[inline(always)]
-    pub unsafe fn set(self, index: usize, value: Lanes<S>) {
-        unsafe { self.0.wrapping_add(index).write_unaligned(value.0) }
-    }
-
-    /// Sets, or adds to what is there.
-    #[inline(always)]
-    pub unsafe fn put(self, index: usize, value: Lanes<S>, add: bool) {
-        unsafe { self.set(index, if add { value + self.get(index) } else { value }) }
-    }
-}
-
-impl Floats {
-    #[inline(always)]
-    pub fn at(self, index: usize) -> Self {
-        Self(self.0.wrapping_add(index))
-    }
-
-    #[inline(always)]
-    pub unsafe fn get(self, index: usize) -> f32 {
-        unsafe { *self.0.add(index) }
-    }
-
-    #[inline(always)]
-    pub unsafe fn slice<'a>(self, len: usize) -> &'a mut [f32] {
-        unsafe { std::slice::from_raw_parts_mut(self.0, len) }
-    }
 }

@@ -1,19 +1,17 @@
 //! The plan's kernels for the CPU.
-//!
-//! The kernels index the arena without bounds checks, which would cost more than the arithmetic. Their one safety
-//! condition is that the step comes from the plan whose arena and scratch memory they are given: the plan places every
-//! map, and tasks split a step by the rows or channels that they write.
 
 mod activation;
+mod buffers;
 mod conv;
 mod denormals;
 mod direct;
 mod elementwise;
+mod executor;
 mod lanes;
 mod pace;
 mod pointwise;
 mod pool;
-mod team;
+mod thread_pool;
 mod tiles;
 mod transfer;
 mod winograd;
@@ -24,14 +22,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 pub use denormals::FlushDenormals;
+use dfdx::prelude::{Backward, TensorFromVec, Trace};
 pub use lanes::Isa;
-use memmap2::MmapMut;
 
+use self::buffers::{Floats, Pages, Vectors};
+use self::conv::Method;
 use self::direct::Division;
-use self::lanes::{Bits, Floats, Mask, Vectors};
-use self::team::{Team, share};
-use super::kernels::{Buffer, Images, Kernels, Pass, Pick, Store};
-use super::plan::{Layout, Map, Pairs, Plan, Step, Target};
+use self::executor::{Executor, Tables};
+use self::pool::Links;
+use self::thread_pool::ThreadPool;
+use super::kernels::{Buffer, Images, Kernels, Loss, Pass, Pick, Store};
+use super::plan::{Conv, Layout, Map, Plan, Step};
+use super::trainer::failed;
 use crate::text;
 
 /// Repeats `$body` with `$name` a constant, for loops that must not stay loops.
@@ -46,193 +48,69 @@ use unrolled;
 pub struct Cpu<S: Isa> {
     simd: S,
     device: dfdx::tensor::Cpu,
-    team: Team,
+    threads: ThreadPool,
     arena: Pages,
-    /// One for each task, and last the one that they share.
+    /// One for each task.
     scratch: Vec<Pages>,
+    shared: Pages,
 }
 
 pub struct Program {
     plan: Plan,
-    forward: Vec<Prepared>,
-    backward: Vec<Prepared>,
+    forward: Vec<Tables>,
+    backward: Vec<Tables>,
     saved: Vec<f32>,
     probes: Vec<f32>,
 }
 
-/// The tables that a step's kernel follows.
-enum Prepared {
-    Nothing,
-    Conv(Arc<conv::Method>),
-    Pool(pool::Links),
-    Copy((Pairs, Pairs)),
-}
-
-/// Floats aligned for any vector, in huge pages where the system has them.
-#[derive(Default)]
-struct Pages(Option<MmapMut>);
-
-impl Pages {
-    fn reserve(&mut self, floats: usize) -> Result<()> {
-        if self.0.as_ref().is_none_or(|pages| pages.len() < floats * 4) {
-            self.0 = None;
-            let bytes = (floats * 4).next_multiple_of(2 << 20).max(2 << 20);
-            let pages =
-                MmapMut::map_anon(bytes).with_context(|| format!("cannot allocate {}", text::bytes(bytes as u64)))?;
-            #[cfg(target_os = "linux")]
-            let _ = pages.advise(memmap2::Advice::HugePage);
-            self.0 = Some(pages);
-        }
-        Ok(())
-    }
-
-    fn floats(&mut self) -> Floats {
-        Floats(self.0.as_mut().map_or(std::ptr::null_mut(), |pages| pages.as_mut_ptr().cast()))
-    }
-}
-
-/// Everything that a step's kernel can reach.
-struct Run<'a, S: Isa> {
-    simd: S,
-    team: &'a Team,
-    plan: &'a Plan,
-    pass: Pass,
-    arena: Vectors<S>,
-    scratch: Vec<Floats>,
-    shared: Floats,
-    parameters: Floats,
-    gradients: Floats,
-    running: Floats,
-    saved: Floats,
-    probes: Floats,
-}
-
-impl<S: Isa> Run<'_, S> {
-    fn at(&self, map: Map) -> Vectors<S> {
-        self.arena.at(self.plan.offset(map))
-    }
-
-    #[inline(always)]
-    fn scratch(&self, task: usize) -> Vectors<S> {
-        Vectors::new(self.simd, self.scratch[task])
-    }
-
-    /// The lanes of a row that hold samples.
-    #[inline(always)]
-    fn live(&self, map: Map, row: usize) -> Mask<S> {
-        let whole_blocks = self.plan.batch / S::F32_LANES;
-        let live = if row < whole_blocks * map.pixels() { S::F32_LANES } else { self.plan.batch % S::F32_LANES };
-        Bits::counting(self.simd).below(live as u32)
-    }
-
-    /// Calls `body` with a task's number and each index below `count`, across the team.
-    #[inline(always)]
-    fn each(&self, count: usize, body: impl Fn(usize, usize) + Sync + Copy) {
-        self.team.run(&|task| {
-            self.simd.vectorize(
-                #[inline(always)]
-                move || {
-                    // A copy on this stack cannot alias the arena, so what it captured stays in registers.
-                    let body = body;
-                    for index in share(count, task, self.team.size()) {
-                        body(task, index);
-                    }
-                },
-            );
-        });
-    }
-
-    #[inline(always)]
-    fn each_row(&self, map: Map, body: impl Fn(usize) + Sync + Copy) {
-        self.each(
-            self.plan.rows(map),
-            #[inline(always)]
-            move |_, row| body(row),
-        );
-    }
-
-    unsafe fn step(&self, step: &Step, prepared: &Prepared) {
-        unsafe {
-            match (step, prepared) {
-                (Step::Conv(conv), Prepared::Conv(method)) => {
-                    self.convolve(method, conv, None, Some(Target::over(conv.y)))
-                }
-                (Step::ConvBackward { conv, dy, dx }, Prepared::Conv(method)) => {
-                    self.convolve(method, conv, Some(*dy), *dx)
-                }
-                (Step::Pointwise(step), _) => self.pointwise(step),
-                (&Step::PointwiseBackward { x, affine, slope, dy, dx }, _) => {
-                    self.pointwise_backward(x, affine, slope, dy, dx)
-                }
-                (Step::Pool(pool), Prepared::Pool(links)) => self.pool(links, pool),
-                (Step::PoolBackward { pool, dy, dx }, Prepared::Pool(links)) => {
-                    self.pool_backward(links, pool, *dy, *dx)
-                }
-                (&Step::Copy { from, to, .. }, Prepared::Copy(pairs)) => self.copy(pairs, from, to),
-                (&Step::Clear(map), _) => self.clear(map),
-                (&Step::Scale { x, gate, y }, _) => self.scale(x, gate, y),
-                (&Step::GateBackward { x, dy, dgate }, _) => self.gate_backward(x, dy, dgate),
-                (Step::Dropout(dropout), _) => self.dropout(dropout),
-                (&Step::Lrn { lrn, x, y }, _) => self.lrn(lrn, x, y),
-                (&Step::LrnBackward { lrn, x, dy, dx }, _) => self.lrn_backward(lrn, x, dy, dx),
-                (&Step::Probe { x, slot }, _) if self.pass.probe => {
-                    let out = self.probes.at(slot).slice(2 * x.channels);
-                    self.moments(x, |channel, mean, variance| {
-                        (out[channel], out[x.channels + channel]) = (mean as f32, variance as f32)
-                    });
-                }
-                (Step::Probe { .. }, _) => {}
-                _ => unreachable!("each step is prepared by its own kind"),
-            }
-        }
-    }
-}
-
 impl<S: Isa> Cpu<S> {
     pub fn new(simd: S, threads: usize) -> Result<Self> {
-        let team = Team::new(threads).context("cannot start the training threads")?;
-        let scratch = (0..=team.size()).map(|_| Pages::default()).collect();
-        Ok(Self { simd, device: dfdx::tensor::Cpu::default(), team, arena: Pages::default(), scratch })
+        let threads = ThreadPool::new(threads).context("cannot start the training threads")?;
+        let scratch = (0..threads.size()).map(|_| Pages::default()).collect();
+        Ok(Self {
+            simd,
+            device: Default::default(),
+            threads,
+            arena: Pages::default(),
+            scratch,
+            shared: Pages::default(),
+        })
     }
 
-    /// A run that reaches only the arena and the scratch memory.
-    fn begin<'a>(&'a mut self, plan: &'a Plan) -> Run<'a, S> {
-        let (mut scratch, none): (Vec<Floats>, _) =
-            (self.scratch.iter_mut().map(Pages::floats).collect(), Floats(std::ptr::null_mut()));
-        let (simd, shared) = (self.simd, scratch.pop().unwrap_or(none));
-        let (arena, pass) = (Vectors::new(simd, self.arena.floats()), Pass::default());
-        Run {
-            simd,
-            team: &self.team,
+    /// One that reaches only the arena and the scratch memory.
+    fn executor<'a>(&'a mut self, plan: &'a Plan) -> Executor<'a, S> {
+        Executor {
+            simd: self.simd,
+            threads: &self.threads,
             plan,
-            pass,
-            arena,
-            scratch,
-            shared,
-            parameters: none,
-            gradients: none,
-            running: none,
-            saved: none,
-            probes: none,
+            pass: Pass::default(),
+            arena: Vectors::new(self.simd, self.arena.floats()),
+            scratch: self.scratch.iter_mut().map(Pages::floats).collect(),
+            shared: self.shared.floats(),
+            parameters: Floats::none(),
+            gradients: Floats::none(),
+            running: Floats::none(),
+            saved: Floats::none(),
+            probes: Floats::none(),
         }
     }
 
-    fn walk(&mut self, program: &mut Program, store: &mut Store<Self>, pass: Pass, is_backward: bool) {
-        let [parameters, gradients, running, saved, probes] = [
-            &mut *store.parameters,
-            &mut *store.gradients,
-            &mut *store.running,
-            &mut program.saved,
-            &mut program.probes,
-        ]
-        .map(|values| Floats(values.as_mut_ptr()));
+    fn walk(&mut self, program: &mut Program, store: &mut Store<Self>, pass: Pass<'_>, is_backward: bool) {
         let plan = &program.plan;
-        let run = Run { pass, parameters, gradients, running, saved, probes, ..self.begin(plan) };
-        let (steps, prepared) =
-            if is_backward { (&plan.backward, &program.backward) } else { (&plan.forward, &program.forward) };
-        for (step, prepared) in steps.iter().zip(prepared) {
+        let executor = Executor {
+            pass,
+            parameters: Floats::new(&mut store.parameters),
+            gradients: Floats::new(&mut store.gradients),
+            running: Floats::new(&mut store.running),
+            saved: Floats::new(&mut program.saved),
+            probes: Floats::new(&mut program.probes),
+            ..self.executor(plan)
+        };
+        let steps = if is_backward { &plan.backward } else { &plan.forward };
+        let tables = if is_backward { &program.backward } else { &program.forward };
+        for (step, tables) in steps.iter().zip(tables) {
             // SAFETY: `prepare` sized the memory for this plan, and the store was laid out for the same graph.
-            unsafe { run.step(step, prepared) };
+            unsafe { executor.step(step, tables) };
         }
     }
 }
@@ -246,10 +124,10 @@ impl<S: Isa> Kernels for Cpu<S> {
     }
 
     fn describe(&self) -> String {
-        format!("cpu, {}, {}", S::NAME, text::counted(self.team.size(), "thread"))
+        format!("cpu, {}, {}", S::NAME, text::counted(self.threads.size(), "thread"))
     }
 
-    fn layout(&self) -> Layout {
+    fn layout(&self, _: usize) -> Layout {
         Layout { lanes: S::F32_LANES, staggered: true }
     }
 
@@ -258,37 +136,55 @@ impl<S: Isa> Kernels for Cpu<S> {
     }
 
     fn prepare(&mut self, plan: Plan) -> Result<Program> {
-        let (lanes, maps) = (S::F32_LANES, || plan.forward.iter().chain(&plan.backward).flat_map(Step::maps));
+        let lanes = S::F32_LANES;
+        let maps = || plan.forward.iter().chain(&plan.backward).flat_map(Step::maps);
         let fits = maps().all(|map| map.block_len().saturating_mul(plan.blocks()) <= u32::MAX as usize);
         ensure!(fits, "a layer's output is too large for the engine at this batch size");
+        // What a batch norm needs: two vectors and two doubles for each channel, and three floats that all share.
         let widest = maps().map(|map| map.channels).max().unwrap_or(0);
-        let (mut own, mut shared) = (widest * (2 * lanes + 4), 3 * widest);
+        let mut own_len = widest * (2 * lanes + 4);
+        let mut shared_len = 3 * widest;
 
-        let division = Division { blocks: plan.blocks(), tasks: self.team.size(), vector_bytes: 4 * lanes };
+        let division = Division { blocks: plan.blocks(), tasks: self.threads.size(), vector_bytes: 4 * lanes };
         // Layers of one shape share their tables, which then stay in the cache.
         let mut methods = HashMap::new();
-        let mut prepare = |step: &Step| match step {
-            Step::Conv(conv) | Step::ConvBackward { conv, .. } => {
-                let needs_dx = if let Step::ConvBackward { dx, .. } = step { Some(dx.is_some()) } else { None };
-                let method = methods.entry((conv.shape, conv.x.size, needs_dx)).or_insert_with(|| {
-                    Arc::new(needs_dx.map_or_else(
-                        || conv::Method::forward(conv, division),
-                        |dx| conv::Method::backward(conv, dx, division),
-                    ))
-                });
-                let [tiles, partial, filters] = method.scratch(conv, lanes);
-                (own, shared) = (own.max((tiles + partial) * lanes), shared.max(filters));
-                Prepared::Conv(method.clone())
-            }
-            Step::Pool(pool) => Prepared::Pool(pool::Links::new(pool, false)),
-            Step::PoolBackward { pool, .. } => Prepared::Pool(pool::Links::new(pool, true)),
-            Step::Copy { from, to, route, reversed } => Prepared::Copy(route.pairs(*from, to.map, *reversed)),
-            _ => Prepared::Nothing,
+        let mut convolution = |conv: &Conv, is_backward: bool, needs_dx: bool| {
+            let method = methods.entry((conv.shape, conv.x.size, is_backward, needs_dx)).or_insert_with(|| {
+                Arc::new(match is_backward {
+                    true => Method::backward(conv, needs_dx, division),
+                    false => Method::forward(conv, division),
+                })
+            });
+            let scratch = method.scratch(conv, lanes);
+            own_len = own_len.max((scratch.tiles + scratch.partial) * lanes);
+            shared_len = shared_len.max(scratch.shared);
+            Tables::Conv(method.clone())
         };
-        let [forward, backward] = [&plan.forward, &plan.backward].map(|steps| steps.iter().map(&mut prepare).collect());
+        let mut tables = |step: &Step| match step {
+            Step::Conv(conv) => convolution(conv, false, false),
+            Step::ConvBackward { conv, dx, .. } => convolution(conv, true, dx.is_some()),
+            Step::Pool(pool) => Tables::Pool(Links::new(pool, false)),
+            Step::PoolBackward { pool, .. } => Tables::Pool(Links::new(pool, true)),
+            Step::Copy { from, to, route, reversed } => {
+                let (pixels, channels) = route.pairs(*from, to.map, *reversed);
+                Tables::Copy { pixels, channels }
+            }
+            Step::Pointwise(_)
+            | Step::PointwiseBackward { .. }
+            | Step::Clear(_)
+            | Step::Scale { .. }
+            | Step::GateBackward { .. }
+            | Step::Dropout(_)
+            | Step::Lrn { .. }
+            | Step::LrnBackward { .. }
+            | Step::Probe { .. } => Tables::None,
+        };
+        let forward = plan.forward.iter().map(&mut tables).collect();
+        let backward = plan.backward.iter().map(&mut tables).collect();
         self.arena.reserve(plan.arena_len * lanes)?;
-        for (task, scratch) in self.scratch.iter_mut().enumerate() {
-            scratch.reserve(if task < division.tasks { own } else { shared })?;
+        self.shared.reserve(shared_len)?;
+        for scratch in &mut self.scratch {
+            scratch.reserve(own_len)?;
         }
         Ok(Program { forward, backward, saved: vec![0.0; plan.saved_len], probes: vec![0.0; plan.probes_len], plan })
     }
@@ -298,31 +194,51 @@ impl<S: Isa> Kernels for Cpu<S> {
     }
 
     fn feed(&mut self, program: &Program, images: &Images, picks: &[Pick]) -> Result<()> {
-        self.begin(&program.plan).feed(images, picks);
+        self.executor(&program.plan).feed(images, picks);
         Ok(())
     }
 
-    fn forward(&mut self, program: &mut Program, store: &mut Store<Self>, pass: Pass) -> Result<()> {
+    fn forward(&mut self, program: &mut Program, store: &mut Store<Self>, pass: Pass<'_>) -> Result<()> {
         self.walk(program, store, pass, false);
         Ok(())
     }
 
-    fn backward(&mut self, program: &mut Program, store: &mut Store<Self>, pass: Pass) -> Result<()> {
+    fn loss(&mut self, program: &Program, labels: &[u32]) -> Result<Loss> {
+        let output = program.plan.outputs[0];
+        let output_gradient = program.plan.output_gradient.context("the plan has no backward pass")?;
+        let classes = output.channels * output.pixels();
+        let mut rows = vec![0.0; labels.len() * classes];
+        self.gather(program, output, &mut rows)?;
+        let mut one_hot = vec![0.0; rows.len()];
+        for (row, &label) in one_hot.chunks_exact_mut(classes).zip(labels) {
+            row[label as usize] = 1.0;
+        }
+
+        let tensor = |values| self.device.try_tensor_from_vec(values, (labels.len(), classes)).map_err(failed);
+        let logits = tensor(rows.clone())?;
+        let loss = dfdx::losses::cross_entropy_with_logits_loss(logits.leaky_trace(), tensor(one_hot)?);
+        let mean = loss.as_vec()[0];
+        let mut gradients = loss.try_backward().map_err(failed)?;
+        let gradient = gradients.get_or_alloc_mut(&logits).map_err(failed)?;
+        // Lanes past the end of the batch get zeros.
+        let write = |element: &mut f32, index: usize| *element = gradient.get(index).copied().unwrap_or(0.0);
+        self.executor(&program.plan).each_element(output_gradient, write);
+        Ok(Loss { mean, logits: rows })
+    }
+
+    fn backward(&mut self, program: &mut Program, store: &mut Store<Self>, pass: Pass<'_>) -> Result<()> {
         let start = std::time::Instant::now();
         self.walk(program, store, pass, true);
-        self.team.pace.record(start.elapsed());
+        self.threads.pace.record(start.elapsed());
         Ok(())
     }
 
     fn gather(&mut self, program: &Program, map: Map, rows: &mut [f32]) -> Result<()> {
-        self.begin(&program.plan)
-            .each_element(map, |element, index| rows.get_mut(index).into_iter().for_each(|row| *row = *element));
-        Ok(())
-    }
-
-    fn scatter(&mut self, program: &Program, rows: &[f32], map: Map) -> Result<()> {
-        self.begin(&program.plan)
-            .each_element(map, |element, index| *element = rows.get(index).copied().unwrap_or(0.0));
+        self.executor(&program.plan).each_element(map, |element, index| {
+            if let Some(value) = rows.get_mut(index) {
+                *value = *element;
+            }
+        });
         Ok(())
     }
 
@@ -343,6 +259,13 @@ impl<S: Isa> Kernels for Cpu<S> {
         Ok(buffer.to_vec())
     }
 
+    fn exchange(&mut self, buffer: &mut Buffer<Self>, places: &[usize], values: &mut [f32]) -> Result<()> {
+        for (&place, value) in places.iter().zip(values) {
+            std::mem::swap(&mut buffer[place], value);
+        }
+        Ok(())
+    }
+
     fn squares(&mut self, buffer: &Buffer<Self>, ranges: &[Range<usize>]) -> Result<Vec<f64>> {
         // In double precision, since the squares of exploding and vanishing gradients leave the range of single.
         let squares = |range: &Range<usize>| {
@@ -351,7 +274,9 @@ impl<S: Isa> Kernels for Cpu<S> {
                 || {
                     let mut sums = [0.0; 32];
                     for chunk in buffer[range.clone()].chunks(32) {
-                        sums.iter_mut().zip(chunk).for_each(|(sum, &value)| *sum += f64::from(value).powi(2));
+                        for (sum, &value) in sums.iter_mut().zip(chunk) {
+                            *sum += f64::from(value).powi(2);
+                        }
                     }
                     sums.iter().sum()
                 },
@@ -361,7 +286,9 @@ impl<S: Isa> Kernels for Cpu<S> {
     }
 
     fn scale(&mut self, buffer: &mut Buffer<Self>, factor: f32) -> Result<()> {
-        buffer.iter_mut().for_each(|value| *value *= factor);
+        for value in buffer.iter_mut() {
+            *value *= factor;
+        }
         Ok(())
     }
 }

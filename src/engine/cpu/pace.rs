@@ -5,7 +5,7 @@ use std::time::Duration;
 
 const CYCLE: u32 = 200;
 const TRIAL: u32 = 3;
-/// A pass this long always gains from the team.
+/// A pass this long always gains from the threads.
 const LONG: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
@@ -26,7 +26,8 @@ impl Pace {
         } else if self.phase == 2 * TRIAL {
             self.is_alone = self.best[1].is_some() && self.best[1] < self.best[0];
         } else if self.phase == CYCLE {
-            (self.phase, self.best) = (0, [None; 2]);
+            self.phase = 0;
+            self.best = [None; 2];
         }
     }
 }

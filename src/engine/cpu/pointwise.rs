@@ -1,8 +1,9 @@
 //! Bias or batch norm, the shortcut and the activation in one pass, and the statistics that they need.
 
-use super::Run;
-use super::lanes::{Floats, Isa, Lanes};
-use super::team::{pieces, share};
+use super::buffers::Floats;
+use super::executor::Executor;
+use super::lanes::{Isa, Lanes};
+use super::thread_pool::{pieces, share};
 use crate::engine::plan::{Affine, Map, NormSlots, Pointwise, Slope, Target};
 use crate::graph::Activation;
 
@@ -29,14 +30,16 @@ macro_rules! specialised {
 /// Evaluates `$terms` to `(a, b)` for every row and channel of `$map`, and gives each channel's Σa and Σab.
 macro_rules! channel_sums {
     ($run:ident, $map:expr, |$at:ident, $channel:ident, $live:ident| $terms:expr) => {{
-        let (run, map): (&Run<'_, S>, Map) = ($run, $map);
-        run.team.run(&|task| {
+        let run: &Executor<'_, S> = $run;
+        let map: Map = $map;
+        run.threads.run(&|task| {
             run.simd.vectorize(
                 #[inline(always)]
                 move || unsafe {
-                    let (running, totals) = (run.scratch(task), run.totals(task, map.channels));
+                    let running = run.scratch(task);
+                    let totals = run.totals(task, map.channels);
                     totals.fill([0.0; 2]);
-                    for rows in pieces(share(run.plan.rows(map), task, run.team.size()), ROWS_PER_SUM) {
+                    for rows in pieces(share(run.plan.rows(map), task, run.threads.size()), ROWS_PER_SUM) {
                         running.floats().slice(2 * map.channels * S::F32_LANES).fill(0.0);
                         for row in rows {
                             let $live = run.live(map, row);
@@ -59,7 +62,7 @@ macro_rules! channel_sums {
     }};
 }
 
-impl<S: Isa> Run<'_, S> {
+impl<S: Isa> Executor<'_, S> {
     /// Where a task leaves its sums, after its running vectors.
     unsafe fn totals<'a>(&self, task: usize, channels: usize) -> &'a mut [[f64; 2]] {
         bytemuck::cast_slice_mut(unsafe { self.scratch(task).at(2 * channels).floats().slice(4 * channels) })
@@ -68,17 +71,20 @@ impl<S: Isa> Run<'_, S> {
     fn merged_totals<'a>(&self, channels: usize) -> &'a [[f64; 2]] {
         // SAFETY: the tasks have ended, and each one's totals are in its own scratch memory.
         let all = unsafe { self.totals(0, channels) };
-        for task in 1..self.team.size() {
+        for task in 1..self.threads.size() {
             let theirs = unsafe { self.totals(task, channels) };
-            all.as_flattened_mut().iter_mut().zip(theirs.as_flattened()).for_each(|(all, theirs)| *all += theirs);
+            for (all, theirs) in all.as_flattened_mut().iter_mut().zip(theirs.as_flattened()) {
+                *all += theirs;
+            }
         }
         all
     }
 
     /// Calls `found` with each channel's mean and biased variance.
-    pub(super) unsafe fn moments(&self, map: Map, mut found: impl FnMut(usize, f64, f64)) {
+    unsafe fn moments(&self, map: Map, mut found: impl FnMut(usize, f64, f64)) {
         // Measuring from one of the channel's own values keeps the subtraction below from cancelling.
-        let (x, origins) = (self.at(map), self.shared);
+        let x = self.at(map);
+        let origins = self.shared;
         let middle = x.at((map.size[0] / 2 * map.size[1] + map.size[1] / 2) * map.pitch);
         for (channel, origin) in unsafe { origins.slice(map.channels) }.iter_mut().enumerate() {
             *origin = unsafe { middle.at(channel).floats().get(0) };
@@ -89,23 +95,37 @@ impl<S: Isa> Run<'_, S> {
         });
         let count = (self.plan.batch * map.pixels()) as f64;
         for (channel, [sum, squares]) in sums.iter().enumerate() {
-            let (mean, origin) = (sum / count, f64::from(unsafe { origins.get(channel) }));
+            let mean = sum / count;
+            let origin = f64::from(unsafe { origins.get(channel) });
             let variance = squares / count - mean * mean;
             found(channel, origin + mean, if variance < 0.0 { 0.0 } else { variance });
         }
     }
 
+    pub(super) unsafe fn probe(&self, x: Map, slot: usize) {
+        let (means, variances) = unsafe { self.probes.at(slot).slice(2 * x.channels) }.split_at_mut(x.channels);
+        let found = |channel: usize, mean: f64, variance: f64| {
+            means[channel] = mean as f32;
+            variances[channel] = variance as f32;
+        };
+        unsafe { self.moments(x, found) };
+    }
+
     /// Saves the mean and inverse deviation that a batch norm uses, and when training, updates its running ones.
     unsafe fn take_statistics(&self, x: Map, norm: NormSlots) {
-        let (channels, count) = (x.channels, (self.plan.batch * x.pixels()) as f64);
-        let (saved, running) = unsafe {
-            (self.saved.at(norm.saved).slice(2 * channels), self.running.at(norm.running).slice(2 * channels))
-        };
+        let channels = x.channels;
+        let count = (self.plan.batch * x.pixels()) as f64;
+        let saved = unsafe { self.saved.at(norm.saved).slice(2 * channels) };
+        let running = unsafe { self.running.at(norm.running).slice(2 * channels) };
         let mut save = |channel: usize, mean: f32, variance: f32| {
-            (saved[channel], saved[channels + channel]) = (mean, 1.0 / (variance + norm.eps).sqrt());
+            saved[channel] = mean;
+            saved[channels + channel] = 1.0 / (variance + norm.eps).sqrt();
         };
         if !self.plan.is_training {
-            return (0..channels).for_each(|channel| save(channel, running[channel], running[channels + channel]));
+            for channel in 0..channels {
+                save(channel, running[channel], running[channels + channel]);
+            }
+            return;
         }
         let found = |channel: usize, mean: f64, variance: f64| {
             save(channel, mean as f32, variance as f32);
@@ -118,7 +138,7 @@ impl<S: Isa> Run<'_, S> {
 
     /// Each channel's scale, shift and mean, in the shared scratch memory.
     unsafe fn coefficients(&self, affine: Affine, channels: usize) -> [Floats; 3] {
-        let rows = [0, 1, 2].map(|row| self.shared.at(row * channels));
+        let rows = [0, 1, 2].map(|row| self.shared.part(row * channels, channels));
         let [scales, shifts, means] = rows.map(|row| unsafe { row.slice(channels) });
         for channel in 0..channels {
             (scales[channel], shifts[channel], means[channel]) = unsafe {
@@ -143,7 +163,9 @@ impl<S: Isa> Run<'_, S> {
             unsafe { self.take_statistics(map, norm) };
         }
         let [scales, shifts, _] = unsafe { self.coefficients(affine, map.channels) };
-        let (x, y, addend) = (self.at(map), self.at(step.y), step.addend.map(|addend| self.at(addend)));
+        let x = self.at(map);
+        let y = self.at(step.y);
+        let addend = step.addend.map(|addend| self.at(addend));
         specialised!(activation, KNOWN => self.each_row(map, #[inline(always)] move |row| unsafe {
             let live = self.live(map, row);
             for channel in 0..map.channels {
@@ -153,7 +175,10 @@ impl<S: Isa> Run<'_, S> {
                 if let Some(addend) = addend {
                     value = value + addend.get(at);
                 }
-                y.set(at, live.keep(match KNOWN.unwrap_or(activation) { Some(activation) => value.activated(activation), None => value }));
+                if let Some(activation) = KNOWN.unwrap_or(activation) {
+                    value = value.activated(activation);
+                }
+                y.set(at, live.keep(value));
             }
         }));
     }
@@ -166,7 +191,9 @@ impl<S: Isa> Run<'_, S> {
         dy: Map,
         dx: Option<Target>,
     ) {
-        let (channels, dy, is_norm) = (map.channels, self.at(dy), matches!(affine, Affine::Norm(_)));
+        let channels = map.channels;
+        let dy = self.at(dy);
+        let is_norm = matches!(affine, Affine::Norm(_));
         let [scales, shifts, means] = unsafe { self.coefficients(affine, channels) };
         let (activation, y) = match slope {
             Slope::One => (None, None),
@@ -176,11 +203,15 @@ impl<S: Isa> Run<'_, S> {
         // Where `x` is not needed its buffer has been reused, so `dy` stands in for it.
         let x = if is_norm || matches!(slope, Slope::OfInput(_)) { self.at(map) } else { dy };
         let sums = specialised!(activation, KNOWN => channel_sums!(self, map, |at, channel, _live| {
-            let (x, mut gradient) = (x.get(at), dy.get(at));
+            let x = x.get(at);
+            let mut gradient = dy.get(at);
             if let Some(activation) = KNOWN.unwrap_or(activation) {
                 gradient = match y {
                     Some(y) => y.get(at).through_output(activation, gradient),
-                    None => x.mul_add(x.all(scales.get(channel)), x.all(shifts.get(channel))).through_input(activation, gradient),
+                    None => {
+                        let input = x.mul_add(x.all(scales.get(channel)), x.all(shifts.get(channel)));
+                        input.through_input(activation, gradient)
+                    }
                 };
                 dy.set(at, gradient);
             }
@@ -188,11 +219,14 @@ impl<S: Isa> Run<'_, S> {
         }));
         let gradient = |start: usize| unsafe { self.gradients.at(start).slice(channels) };
         let (Affine::Bias(beta) | Affine::Norm(NormSlots { beta, .. })) = affine else { return };
-        gradient(beta).iter_mut().zip(sums).for_each(|(gradient, [sum, _])| *gradient = *sum as f32);
+        for (gradient, [sum, _]) in gradient(beta).iter_mut().zip(sums) {
+            *gradient = *sum as f32;
+        }
         let Affine::Norm(norm) = affine else { return };
 
         // dx = scale·g + slope·x + shift, which takes the batch's mean and spread out of g.
-        let (slopes, count) = (means, (self.plan.batch * map.pixels()) as f64);
+        let slopes = means;
+        let count = (self.plan.batch * map.pixels()) as f64;
         for (channel, [sum, centred]) in sums.iter().enumerate() {
             unsafe {
                 let [inverse, scale, mean] =
@@ -203,14 +237,16 @@ impl<S: Isa> Run<'_, S> {
                 shifts.slice(channels)[channel] = (-scale * sum / count - slope * mean) as f32;
             }
         }
-        let Some((dx, add)) = dx.map(|dx| (self.at(dx.map), dx.add)) else { return };
+        let Some(Target { map: dx, add }) = dx else { return };
+        let dx = self.at(dx);
         self.each_row(
             map,
             #[inline(always)]
             move |row| unsafe {
                 let live = self.live(map, row);
                 for channel in 0..channels {
-                    let (at, zero) = (row * map.pitch + channel, Lanes::splat(self.simd, 0.0));
+                    let at = row * map.pitch + channel;
+                    let zero = Lanes::splat(self.simd, 0.0);
                     let correction = x.get(at).mul_add(zero.all(slopes.get(channel)), zero.all(shifts.get(channel)));
                     dx.put(at, live.keep(dy.get(at).mul_add(zero.all(scales.get(channel)), correction)), add);
                 }

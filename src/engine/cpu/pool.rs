@@ -1,7 +1,7 @@
 //! Max, average and adaptive pools. The backward pass gathers, so that overlapping windows never race.
 
-use super::Run;
 use super::direct::{Axis, locate, transposed};
+use super::executor::Executor;
 use super::lanes::{Bits, Isa, Lanes};
 use crate::engine::plan::{Map, Pool, PoolKind, Target};
 
@@ -29,7 +29,8 @@ macro_rules! each_link {
     ($links:expr, $from:expr, $place:expr, |$pixel:ident, $divisor:pat_param| $each:block) => {
         for &(row_divisor, y) in &$links.0[0][$place[0]] {
             for &(column_divisor, x) in &$links.0[1][$place[1]] {
-                let ($pixel, $divisor) = (y * $from.size[1] + x, row_divisor * column_divisor);
+                let $pixel = y * $from.size[1] + x;
+                let $divisor = row_divisor * column_divisor;
                 $each
             }
         }
@@ -51,28 +52,34 @@ macro_rules! grouped {
 }
 
 #[expect(clippy::needless_range_loop, reason = "indexed loops with constant bounds are what unrolls into registers")]
-impl<S: Isa> Run<'_, S> {
+impl<S: Isa> Executor<'_, S> {
     pub(super) unsafe fn pool(&self, links: &Links, pool: &Pool) {
         let Pool { kind, x: from, y: to } = *pool;
-        let PoolKind::Max { winners, .. } = kind else { return unsafe { self.average(links, from, Target::over(to)) } };
-        let (x, y, winners) = (self.at(from), self.at(to), winners.map(|winners| self.at(winners)));
+        let winners = match kind {
+            PoolKind::Max { winners, .. } => winners,
+            PoolKind::Average { .. } | PoolKind::Adaptive => {
+                return unsafe { self.average(links, from, Target::over(to)) };
+            }
+        };
+        let x = self.at(from);
+        let y = self.at(to);
+        let winners = winners.map(|winners| self.at(winners));
         self.each_row(
             to,
             #[inline(always)]
             move |row| unsafe {
-                let ((block, place), live) = (locate(row, to), self.live(to, row));
+                let (block, place) = locate(row, to);
+                let live = self.live(to, row);
                 grouped!(to.channels, |first, WIDTH| {
                     let mut best = [Lanes::splat(self.simd, f32::NEG_INFINITY); WIDTH];
                     let mut winner = [Bits::splat(self.simd, u32::MAX).floats(); WIDTH];
                     each_link!(links, from, place, |pixel, _| {
-                        let (x, index) = (
-                            x.at(block * from.block_len() + pixel * from.pitch + first),
-                            Bits::splat(self.simd, pixel as u32),
-                        );
+                        let x = x.at(block * from.block_len() + pixel * from.pitch + first);
+                        let index = Bits::splat(self.simd, pixel as u32);
                         for c in 0..WIDTH {
                             let wins = x.get(c).beats(best[c]);
-                            (best[c], winner[c]) =
-                                (wins.select(x.get(c), best[c]), wins.select(index.floats(), winner[c]));
+                            best[c] = wins.select(x.get(c), best[c]);
+                            winner[c] = wins.select(index.floats(), winner[c]);
                         }
                     });
                     for c in 0..WIDTH {
@@ -87,10 +94,13 @@ impl<S: Isa> Run<'_, S> {
     }
 
     pub(super) unsafe fn pool_backward(&self, links: &Links, pool: &Pool, from: Map, to: Target) {
-        let PoolKind::Max { winners: Some(winners), .. } = pool.kind else {
+        let Some(winners) = pool.winners() else {
             return unsafe { self.average(links, from, to) };
         };
-        let (dy, winners, dx, map) = (self.at(from), self.at(winners), self.at(to.map), to.map);
+        let dy = self.at(from);
+        let winners = self.at(winners);
+        let dx = self.at(to.map);
+        let map = to.map;
         self.each_row(
             map,
             #[inline(always)]
@@ -115,7 +125,9 @@ impl<S: Isa> Run<'_, S> {
 
     /// An average pool is linear, so its backward pass is the same sum over the transposed links.
     unsafe fn average(&self, links: &Links, from: Map, to: Target) {
-        let (x, y, map) = (self.at(from), self.at(to.map), to.map);
+        let x = self.at(from);
+        let y = self.at(to.map);
+        let map = to.map;
         self.each_row(
             map,
             #[inline(always)]
@@ -124,10 +136,8 @@ impl<S: Isa> Run<'_, S> {
                 grouped!(map.channels, |first, WIDTH| {
                     let mut totals = [Lanes::splat(self.simd, 0.0); WIDTH];
                     each_link!(links, from, place, |pixel, divisor| {
-                        let (x, weight) = (
-                            x.at(block * from.block_len() + pixel * from.pitch + first),
-                            totals[0].all(1.0 / divisor as i32 as f32),
-                        );
+                        let x = x.at(block * from.block_len() + pixel * from.pitch + first);
+                        let weight = totals[0].all(1.0 / divisor as i32 as f32);
                         for c in 0..WIDTH {
                             totals[c] = x.get(c).mul_add(weight, totals[c]);
                         }

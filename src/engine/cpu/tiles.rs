@@ -1,6 +1,7 @@
-//! The register tiles in which every convolution spends its time.
+//! The register tiles in which every convolution spends its time. The private methods share `run`'s condition.
 
-use super::lanes::{Floats, Isa, Lanes, Vectors, sums};
+use super::buffers::{Floats, Vectors};
+use super::lanes::{Isa, Lanes, sums};
 use crate::engine::plan::PANEL;
 
 /// One pixel of one block: where it reads from and where it writes, in vectors.
@@ -45,14 +46,20 @@ macro_rules! cover {
     ($channels:expr, $tile:ident) => {{
         let mut start = 0;
         while start < $channels {
-            start += match $channels - start {
-                8.. if S::REGISTER_COUNT >= 32 => ($tile!(8, start), 8).1,
-                6.. if S::REGISTER_COUNT >= 32 => ($tile!(6, start), 6).1,
-                4.. => ($tile!(4, start), 4).1,
-                3 => ($tile!(3, start), 3).1,
-                2 => ($tile!(2, start), 2).1,
-                _ => ($tile!(1, start), 1).1,
+            let width = match $channels - start {
+                8.. if S::REGISTER_COUNT >= 32 => 8,
+                6.. if S::REGISTER_COUNT >= 32 => 6,
+                left => left.min(4),
             };
+            match width {
+                8 if S::REGISTER_COUNT >= 32 => $tile!(8, start),
+                6 if S::REGISTER_COUNT >= 32 => $tile!(6, start),
+                4 => $tile!(4, start),
+                3 => $tile!(3, start),
+                2 => $tile!(2, start),
+                _ => $tile!(1, start),
+            }
+            start += width;
         }
     }};
 }
@@ -64,7 +71,7 @@ impl<S: Isa> Product<'_, S> {
     pub unsafe fn run<const MODE: u8>(&self) {
         macro_rules! tile {
             ($width:literal, $start:expr) => {
-                self.from.1.vectorize(
+                self.from.simd.vectorize(
                     #[inline(always)]
                     || unsafe { self.all_columns::<MODE, $width>($start) },
                 )
@@ -101,7 +108,7 @@ impl<S: Isa> Product<'_, S> {
         reason = "indexed loops with constant bounds are what unrolls into registers"
     )]
     unsafe fn tile<const MODE: u8, const P: usize, const C: usize>(&self, columns: &[Column; P]) {
-        let zero = Lanes::splat(self.from.1, 0.0);
+        let zero = Lanes::splat(self.from.simd, 0.0);
         let mut totals = [[zero; C]; P];
         let mut from = [self.from; P];
         // One input channel of each column, times a weight for each output channel.
@@ -141,7 +148,8 @@ impl<S: Isa> Product<'_, S> {
                     for k in 0..PANEL.min(self.depth - first) {
                         accumulate!(first + k, weights.at(k), PANEL);
                     }
-                    (first, weights) = (first + PANEL, weights.at(self.panel_len));
+                    first += PANEL;
+                    weights = weights.at(self.panel_len);
                 }
             }
         }
@@ -180,7 +188,7 @@ impl<S: Isa> Correlation<'_, S> {
     pub unsafe fn run(&self) {
         macro_rules! tile {
             ($width:literal, $start:expr) => {
-                self.x.1.vectorize(
+                self.x.simd.vectorize(
                     #[inline(always)]
                     || unsafe { self.all_inputs::<$width>($start) },
                 )
@@ -197,14 +205,16 @@ impl<S: Isa> Correlation<'_, S> {
             return unsafe { part.tile::<true, 1, C>() };
         };
         while left > 0 {
-            let done = unsafe {
-                match left {
-                    1 => (part.tile::<false, 1, C>(), 1).1,
-                    2 | 4 => (part.tile::<false, 2, C>(), 2).1,
-                    _ => (part.tile::<false, 3, C>(), 3).1,
-                }
-            };
-            (part.x, part.gradient, left) = (part.x.at(done), part.gradient.at(done * PANEL), left - done);
+            // Four inputs go as two pairs, since a lone one cannot keep the multipliers busy.
+            let inputs = if left == 4 { 2 } else { left.min(3) };
+            match inputs {
+                1 => unsafe { part.tile::<false, 1, C>() },
+                2 => unsafe { part.tile::<false, 2, C>() },
+                _ => unsafe { part.tile::<false, 3, C>() },
+            }
+            part.x = part.x.at(inputs);
+            part.gradient = part.gradient.at(inputs * PANEL);
+            left -= inputs;
         }
     }
 
@@ -214,10 +224,11 @@ impl<S: Isa> Correlation<'_, S> {
         reason = "indexed loops with constant bounds are what unrolls into registers"
     )]
     unsafe fn tile<const DIAGONAL: bool, const I: usize, const C: usize>(&self) {
-        let zero = Lanes::splat(self.x.1, 0.0);
+        let zero = Lanes::splat(self.x.simd, 0.0);
         let mut totals = [[zero; C]; I];
         for column in self.columns {
-            let (x_row, dy_row) = (self.x.at(column.from as usize), self.dy.at(column.to as usize));
+            let x_row = self.x.at(column.from as usize);
+            let dy_row = self.dy.at(column.to as usize);
             let mut x = [zero; I];
             for i in 0..I {
                 x[i] = unsafe { x_row.get(i) };

@@ -1,11 +1,11 @@
 //! Between samples one after another, as data and dfdx have them, and samples side by side in the lanes.
 
-use super::Run;
+use super::executor::Executor;
 use super::lanes::Isa;
 use crate::engine::kernels::{Images, Pick};
 use crate::engine::plan::Map;
 
-impl<S: Isa> Run<'_, S> {
+impl<S: Isa> Executor<'_, S> {
     pub(super) fn feed(&self, images: &Images, picks: &[Pick]) {
         match images {
             Images::Bytes { pixels, scale, shift } => {
@@ -16,8 +16,10 @@ impl<S: Isa> Run<'_, S> {
     }
 
     fn feed_from<T: Copy + Sync>(&self, pixels: &[T], picks: &[Pick], value: impl Fn(T, usize) -> f32 + Sync) {
-        let (map, lanes) = (self.plan.input, S::F32_LANES);
-        let ([height, width], step) = (map.size, map.pitch * lanes);
+        let map = self.plan.input;
+        let lanes = S::F32_LANES;
+        let [height, width] = map.size;
+        let step = map.pitch * lanes;
         self.each(
             self.plan.blocks() * height,
             #[inline(always)]
@@ -31,7 +33,8 @@ impl<S: Isa> Run<'_, S> {
                 for (lane, pick) in picks.iter().take(lanes).enumerate() {
                     let [down, right] = pick.offset.map(|offset| offset as isize);
                     let Some(y) = (line % height).checked_add_signed(down).filter(|&y| y < height) else { continue };
-                    let (skipped, written) = (right.max(0).unsigned_abs(), right.min(0).unsigned_abs().min(width));
+                    let skipped = right.max(0).unsigned_abs();
+                    let written = right.min(0).unsigned_abs().min(width);
                     for channel in 0..map.channels {
                         let source =
                             &pixels[((pick.index as usize * map.channels + channel) * height + y) * width..][..width];
@@ -56,7 +59,8 @@ impl<S: Isa> Run<'_, S> {
         // SAFETY: the map lies in the arena, and no task is running.
         let floats = unsafe { self.at(map).floats().slice(self.plan.blocks() * map.block_len() * lanes) };
         for (row, vectors) in floats.chunks_exact_mut(map.pitch * lanes).enumerate() {
-            let (block, pixel) = (row / map.pixels(), row % map.pixels());
+            let block = row / map.pixels();
+            let pixel = row % map.pixels();
             for (channel, vector) in vectors.chunks_exact_mut(lanes).take(map.channels).enumerate() {
                 for (lane, element) in vector.iter_mut().enumerate() {
                     visit(element, ((block * lanes + lane) * map.channels + channel) * map.pixels() + pixel);

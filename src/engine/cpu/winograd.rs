@@ -7,9 +7,10 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
+use super::buffers::{Floats, Vectors};
 use super::direct::Division;
-use super::lanes::{Floats, Isa, Lanes, Vectors};
-use super::team::{pieces, share};
+use super::lanes::{Isa, Lanes};
+use super::thread_pool::{pieces, share};
 use super::tiles::{Column, Correlation, FORWARD, Product, TRANSPOSED, Tap};
 use super::unrolled;
 use crate::engine::plan::{Conv, Map, PANEL};
@@ -63,7 +64,8 @@ const G: usize = 1;
 const A: usize = 2;
 
 const fn matrix(rows: &[&[f32]]) -> Matrix {
-    let (mut padded, mut row) = ([[0.0; 6]; 6], 0);
+    let mut padded = [[0.0; 6]; 6];
+    let mut row = 0;
     while row < rows.len() {
         padded[row].split_at_mut(rows[row].len()).0.copy_from_slice(rows[row]);
         row += 1;
@@ -78,7 +80,10 @@ fn apply<S: Isa, const OUT: usize, const WHICH: usize, const TURNED: bool>(x: [L
     unrolled!(ROW in [0, 1, 2, 3, 4, 5] {
         let mut started = false;
         unrolled!(COLUMN in [5, 4, 3, 2, 1, 0] {
-            let factor = const { if TURNED { MATRICES[OUT - 3][WHICH][COLUMN][ROW] } else { MATRICES[OUT - 3][WHICH][ROW][COLUMN] } };
+            let factor = const {
+                let matrix = &MATRICES[OUT - 3][WHICH];
+                if TURNED { matrix[COLUMN][ROW] } else { matrix[ROW][COLUMN] }
+            };
             if factor != 0.0 {
                 y[ROW] = if started { x[COLUMN].mul_add(x[0].all(factor), y[ROW]) } else { x[COLUMN] * factor };
             }
@@ -91,7 +96,8 @@ fn apply<S: Isa, const OUT: usize, const WHICH: usize, const TURNED: bool>(x: [L
 
 /// `M p Mᵀ` for the square patch `p` of side `$from`, giving one of side `$to`.
 macro_rules! transform {
-    ($simd:expr, $which:expr, $turned:expr, $from:expr => $to:expr, |$r:ident, $c:ident| $load:expr, |$value:ident| $store:expr) => {{
+    ($simd:expr, $which:expr, $turned:expr, $from:expr => $to:expr,
+     |$r:ident, $c:ident| $load:expr, |$value:ident| $store:expr) => {{
         let zero = Lanes::splat($simd, 0.0);
         let mut half: Patch<S> = [[zero; 6]; 6];
         unrolled!($r in [0, 1, 2, 3, 4, 5] {
@@ -102,7 +108,8 @@ macro_rules! transform {
         });
         unrolled!($c in [0, 1, 2, 3, 4, 5] {
             if $c < $to {
-                let whole = apply::<S, OUT, $which, $turned>([half[0][$c], half[1][$c], half[2][$c], half[3][$c], half[4][$c], half[5][$c]]);
+                let column = [half[0][$c], half[1][$c], half[2][$c], half[3][$c], half[4][$c], half[5][$c]];
+                let whole = apply::<S, OUT, $which, $turned>(column);
                 unrolled!($r in [0, 1, 2, 3, 4, 5] { if $r < $to { let $value = whole[$r]; $store; } });
             }
         });
@@ -142,7 +149,8 @@ pub struct Winograd {
 impl Winograd {
     /// `None` when the layer is not a plain 3×3, or when direct convolution would be as fast.
     pub fn new(conv: &Conv, is_backward: bool, division: Division) -> Option<Self> {
-        let (shape, window) = (conv.shape, conv.shape.window);
+        let shape = conv.shape;
+        let window = conv.shape.window;
         let is_plain = window.kernel == [3, 3] && window.stride == [1, 1] && window.dilation == [1, 1];
         let has_whole_vectors = (shape.tap_len() * 4).is_multiple_of(division.vector_bytes);
         if !is_plain
@@ -157,10 +165,11 @@ impl Winograd {
         let padding = window.padding.map(|[before, _]| if is_backward { 2 - before } else { before });
 
         // Costs in vector multiplications, with measured allowances for the transforms.
-        let (pairs, lanes) = (from.channels * to.channels, division.vector_bytes / 4);
+        let pairs = from.channels * to.channels;
+        let lanes = division.vector_bytes / 4;
         let cost = |out: usize| {
-            let (tiles, positions) =
-                (division.blocks * to.size[0].div_ceil(out) * to.size[1].div_ceil(out), (out + 2).pow(2));
+            let tiles = division.blocks * to.size[0].div_ceil(out) * to.size[1].div_ceil(out);
+            let positions = (out + 2).pow(2);
             let per_task = tiles.div_ceil(division.tasks);
             let filters = pairs * if pairs > 128 * 128 { 64 } else { 24 } / lanes + if is_backward { pairs } else { 0 };
             positions * (per_task * (pairs + 6 * (from.channels + to.channels)) + filters) * division.tasks
@@ -206,8 +215,8 @@ impl Winograd {
 
     /// The lengths in vectors of a task's zeros, junk, transformed `from` and `to`, filters and filter gradients.
     fn scratch_parts(&self) -> [usize; 6] {
-        let (row, filters) =
-            (self.from.channels.max(self.to.channels), self.filters_len() * 4 / self.division.vector_bytes);
+        let row = self.from.channels.max(self.to.channels);
+        let filters = self.filters_len() * 4 / self.division.vector_bytes;
         let [from, to] = [self.from, self.to].map(|map| self.positions() * self.tile_stride(map));
         [row, row, from, to, filters * usize::from(!self.shares_filters()), filters * usize::from(self.is_backward)]
     }
@@ -240,12 +249,15 @@ impl Winograd {
     }
 
     unsafe fn run_sized<S: Isa, const OUT: usize>(&self, task: usize, operands: Operands<S>) {
-        let (simd, shape, parts) = (operands.from.1, self.conv.shape, self.scratch_parts());
+        let simd = operands.from.simd;
+        let shape = self.conv.shape;
+        let parts = self.scratch_parts();
         let [zeros, junk, from_tiles, to_tiles, own_filters, filter_gradients] =
-            std::array::from_fn(|part| operands.scratch.at(parts[..part].iter().sum()));
+            std::array::from_fn(|part| operands.scratch.part(parts[..part].iter().sum(), parts[part]));
         let filters = if self.shares_filters() { operands.shared } else { own_filters.floats() };
-        let (from_stride, to_stride, filter_stride) =
-            (self.tile_stride(self.from), self.tile_stride(self.to), self.filter_stride());
+        let from_stride = self.tile_stride(self.from);
+        let to_stride = self.tile_stride(self.to);
+        let filter_stride = self.filter_stride();
         let tiles = self.division.blocks * self.to.size[0].div_ceil(OUT) * self.to.size[1].div_ceil(OUT);
         unsafe {
             zeros.floats().slice(parts[0] * S::F32_LANES).fill(0.0);
@@ -259,7 +271,8 @@ impl Winograd {
                     self.scatter::<S, OUT, A, true>(tiles.clone(), x, zeros, to_tiles);
                 }
                 for position in 0..self.positions() {
-                    let (from, to) = (from_tiles.at(position * from_stride), to_tiles.at(position * to_stride));
+                    let from = from_tiles.at(position * from_stride);
+                    let to = to_tiles.at(position * to_stride);
                     if self.is_backward {
                         self.correlate(tiles.len(), to, from, filter_gradients.floats().at(position * filter_stride));
                     }
@@ -298,9 +311,10 @@ impl Winograd {
     unsafe fn correlate<S: Isa>(&self, tiles: usize, x: Vectors<S>, dy: Vectors<S>, gradients: Floats) {
         let shape = self.conv.shape;
         for output in (0..shape.outputs).step_by(PANEL) {
-            let (gradient, outputs) =
-                (gradients.at(output / PANEL * shape.tap_len()), PANEL.min(shape.outputs - output));
-            let (inputs, columns) = (Some(shape.inputs), &self.swapped[..tiles]);
+            let gradient = gradients.at(output / PANEL * shape.tap_len());
+            let outputs = PANEL.min(shape.outputs - output);
+            let inputs = Some(shape.inputs);
+            let columns = &self.swapped[..tiles];
             unsafe { Correlation { x, dy: dy.at(output), gradient, inputs, outputs, columns }.run() };
         }
     }
@@ -316,11 +330,14 @@ impl Winograd {
         outside: Vectors<S>,
     ) -> [[Vectors<S>; 6]; 6] {
         let [down, across] = self.to.size.map(|side| side.div_ceil(self.out));
-        let (block, top, left) = (tile / (down * across), tile / across % down * self.out, tile % across * self.out);
+        let block = tile / (down * across);
+        let top = tile / across % down * self.out;
+        let left = tile % across * self.out;
         let mut pixels = [[outside; 6]; 6];
         for (row, pixels) in pixels.iter_mut().enumerate() {
             for (column, pixel) in pixels.iter_mut().enumerate() {
-                let (y, x) = ((top + row).wrapping_sub(margin[0]), (left + column).wrapping_sub(margin[1]));
+                let y = (top + row).wrapping_sub(margin[0]);
+                let x = (left + column).wrapping_sub(margin[1]);
                 if y < map.size[0] && x < map.size[1] {
                     *pixel = start.at(block * map.block_len() + (y * map.size[1] + x) * map.pitch);
                 }
@@ -340,17 +357,15 @@ impl Winograd {
     ) {
         let (map, margin) = if WHICH == B { (self.from, self.padding) } else { (self.to, [0, 0]) };
         let stride = self.tile_stride(map);
-        source.1.vectorize(
+        source.simd.vectorize(
             #[inline(always)]
             move || {
                 for (nth, tile) in tiles.enumerate() {
                     let pixels = self.pixels(tile, map, margin, source, zeros);
                     for channel in 0..map.channels {
-                        let (to, side) = (
-                            transformed.at(nth * (map.channels | 1) + channel),
-                            if WHICH == B { OUT + 2 } else { OUT },
-                        );
-                        transform!(source.1, WHICH, TURNED, side => OUT + 2,
+                        let to = transformed.at(nth * (map.channels | 1) + channel);
+                        let side = if WHICH == B { OUT + 2 } else { OUT };
+                        transform!(source.simd, WHICH, TURNED, side => OUT + 2,
                             |R, C| unsafe { pixels[R][C].get(channel) },
                             |value| unsafe { to.set((R * (OUT + 2) + C) * stride, value) });
                     }
@@ -368,15 +383,16 @@ impl Winograd {
         junk: Vectors<S>,
         add: bool,
     ) {
-        let (stride, channels) = (self.tile_stride(self.to), self.to.channels);
-        to.1.vectorize(
+        let stride = self.tile_stride(self.to);
+        let channels = self.to.channels;
+        to.simd.vectorize(
             #[inline(always)]
             move || {
                 for (nth, tile) in tiles.enumerate() {
                     let pixels = self.pixels(tile, self.to, [0, 0], to, junk);
                     for channel in 0..channels {
                         let from = transformed.at(nth * (channels | 1) + channel);
-                        transform!(to.1, A, false, OUT + 2 => OUT,
+                        transform!(to.simd, A, false, OUT + 2 => OUT,
                             |R, C| unsafe { from.get((R * (OUT + 2) + C) * stride) },
                             |value| unsafe { pixels[R][C].put(channel, value, add) });
                     }
@@ -399,14 +415,15 @@ impl Winograd {
         weights: Floats,
         filters: Floats,
     ) {
-        let (shape, stride) = (self.conv.shape, self.filter_stride());
+        let shape = self.conv.shape;
+        let stride = self.filter_stride();
         simd.vectorize(
             #[inline(always)]
             move || {
                 for panel in panels {
                     for at in (0..shape.tap_len()).step_by(S::F32_LANES) {
-                        let (from, to) =
-                            (weights.at(panel * shape.panel_len() + at), filters.at(panel * shape.tap_len() + at));
+                        let from = weights.at(panel * shape.panel_len() + at);
+                        let to = filters.at(panel * shape.tap_len() + at);
                         transform!(simd, G, false, 3 => OUT + 2,
                             |R, C| unsafe { Vectors::new(simd, from.at(self.tap(R, C))).get(0) },
                             |value| unsafe { Vectors::new(simd, to.at((R * (OUT + 2) + C) * stride)).set(0, value) });
@@ -418,14 +435,15 @@ impl Winograd {
 
     #[inline(never)]
     unsafe fn weight_gradient<S: Isa, const OUT: usize>(&self, simd: S, filters: Floats, gradient: Floats) {
-        let (shape, stride) = (self.conv.shape, self.filter_stride());
+        let shape = self.conv.shape;
+        let stride = self.filter_stride();
         simd.vectorize(
             #[inline(always)]
             move || {
                 for panel in 0..shape.panels() {
                     for at in (0..shape.tap_len()).step_by(S::F32_LANES) {
-                        let (from, to) =
-                            (filters.at(panel * shape.tap_len() + at), gradient.at(panel * shape.panel_len() + at));
+                        let from = filters.at(panel * shape.tap_len() + at);
+                        let to = gradient.at(panel * shape.panel_len() + at);
                         transform!(simd, G, true, OUT + 2 => 3,
                             |R, C| unsafe { Vectors::new(simd, from.at((R * (OUT + 2) + C) * stride)).get(0) },
                             |value| unsafe { Vectors::new(simd, to.at(self.tap(R, C))).set(0, value) });

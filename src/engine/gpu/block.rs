@@ -34,10 +34,6 @@ impl<D: Driver> Block<D> {
         Ok(self.address())
     }
 
-    pub fn write<T: Pod>(&mut self, driver: &D, start: usize, values: &[T]) -> Result<()> {
-        write(driver, self.reserve(driver, 0)?, start, values)
-    }
-
     pub fn read<T: Pod>(&self, driver: &D, start: usize, count: usize) -> Result<Vec<T>> {
         read(driver, self.0.as_ref().ok_or_else(|| anyhow!("nothing has been written on the GPU"))?, start, count)
     }
@@ -56,7 +52,8 @@ pub fn write<D: Driver, T: Pod>(driver: &D, memory: &mut Memory<D>, start: usize
 }
 
 pub fn read<D: Driver, T: Pod>(driver: &D, memory: &Memory<D>, start: usize, count: usize) -> Result<Vec<T>> {
-    let (from, mut values) = (span(driver, memory, start, count * size_of::<T>())?, vec![T::zeroed(); count]);
+    let from = span(driver, memory, start, count * size_of::<T>())?;
+    let mut values = vec![T::zeroed(); count];
     if count > 0 {
         // SAFETY: the span was just checked.
         unsafe { driver.read(from, bytemuck::cast_slice_mut(&mut values)) }?;

@@ -8,6 +8,22 @@ use super::launch::{Address, Call};
 /// Four-byte words on the device, aligned to 16 bytes.
 pub type Memory<D> = <<D as Driver>::Device as Storage<f32>>::Vec;
 
+/// What decides how work is cut up for a card.
+#[derive(Debug, Clone, Copy)]
+pub struct Abilities {
+    /// How many multiprocessors a launch should fill.
+    pub processors: usize,
+    /// The shared memory that a block may ask for. `None` before Ampere, where the kernels declare their own.
+    pub shared_bytes: Option<usize>,
+}
+
+impl Abilities {
+    /// Whether the card has TF32 tensor cores, and copies to shared memory in the background.
+    pub fn is_ampere_or_later(self) -> bool {
+        self.shared_bytes.is_some()
+    }
+}
+
 /// Everything happens in the order asked, dfdx's own work included, and only [`read`](Self::read) waits for it.
 ///
 /// The unsafe methods have one condition: the memory that they, or their kernels, reach is allocated.
@@ -18,8 +34,7 @@ pub trait Driver {
 
     fn device(&self) -> &Self::Device;
     fn describe(&self) -> String;
-    /// How many multiprocessors a launch should fill.
-    fn processors(&self) -> usize;
+    fn abilities(&self) -> Abilities;
     fn free_memory(&self) -> u64;
     fn address(memory: &Memory<Self>) -> Address;
     fn record(&mut self, calls: Vec<Call>) -> Result<Self::Graph>;

@@ -11,11 +11,11 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 use libloading::Library;
 
-use super::driver::{Driver, Memory};
+use super::driver::{Abilities, Driver, Memory};
 use super::launch::{Address, Call};
 
 type Launcher =
-    unsafe extern "C" fn(*const c_char, u32, u32, *const *const u32, *const usize, usize, bool) -> *const c_char;
+    unsafe extern "C" fn(*const c_char, u32, u32, usize, *const *const u32, *const usize, usize, bool) -> *const c_char;
 
 static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
@@ -39,7 +39,7 @@ pub fn kernel_count() -> usize {
 #[derive(Clone)]
 pub struct Emulator {
     device: dfdx::tensor::Cpu,
-    pub processors: usize,
+    pub abilities: Abilities,
     is_reversed: bool,
     pub free_memory: u64,
     /// The kernels that it, or a clone of it, has run.
@@ -50,7 +50,7 @@ impl Emulator {
     pub fn new(processors: usize) -> Self {
         Self {
             device: Default::default(),
-            processors,
+            abilities: Abilities { processors, shared_bytes: Some(99 << 10) },
             is_reversed: false,
             free_memory: 1 << 30,
             launched: Rc::default(),
@@ -67,11 +67,11 @@ impl Driver for Emulator {
     }
 
     fn describe(&self) -> String {
-        format!("an emulated GPU of {} multiprocessors", self.processors)
+        format!("an emulated GPU of {} multiprocessors", self.abilities.processors)
     }
 
-    fn processors(&self) -> usize {
-        self.processors
+    fn abilities(&self) -> Abilities {
+        self.abilities
     }
 
     fn free_memory(&self) -> u64 {
@@ -99,13 +99,22 @@ impl Driver for Emulator {
     unsafe fn launch(&mut self, call: &Call) -> Result<()> {
         self.launched.borrow_mut().insert(call.kernel);
         self.is_reversed = !self.is_reversed;
-        let (name, [width, height]) = (CString::new(call.kernel)?, call.grid);
-        let (values, sizes): (Vec<_>, Vec<_>) =
-            call.arguments.iter().map(|words| (words.as_ptr(), size_of_val(&words[..]))).multiunzip();
+        let name = CString::new(call.kernel)?;
+        let [width, height] = call.grid;
+        let values = call.arguments.iter().map(|words| words.as_ptr()).collect_vec();
+        let sizes = call.arguments.iter().map(|words| size_of_val(&words[..])).collect_vec();
         unsafe {
             let launch = LIBRARY.get::<Launcher>(b"launch")?;
-            let fault =
-                launch(name.as_ptr(), width, height, values.as_ptr(), sizes.as_ptr(), sizes.len(), self.is_reversed);
+            let fault = launch(
+                name.as_ptr(),
+                width,
+                height,
+                call.shared_bytes,
+                values.as_ptr(),
+                sizes.as_ptr(),
+                sizes.len(),
+                self.is_reversed,
+            );
             if !fault.is_null() {
                 bail!("{}: {}", call.kernel, CStr::from_ptr(fault).to_string_lossy());
             }
@@ -113,7 +122,20 @@ impl Driver for Emulator {
         Ok(())
     }
 
+    /// Each launch runs as late as its order allows, so that one that lacks a wait gives a wrong result.
     unsafe fn replay(&mut self, graph: &Vec<Call>) -> Result<()> {
-        graph.iter().try_for_each(|call| unsafe { self.launch(call) })
+        let mut is_done = vec![false; graph.len()];
+        let mut wanted = (0..graph.len()).collect_vec();
+        while let Some(&index) = wanted.last() {
+            if let Some(&earlier) = graph[index].after.iter().find(|&&earlier| !is_done[earlier]) {
+                wanted.push(earlier);
+                continue;
+            }
+            wanted.pop();
+            if !std::mem::replace(&mut is_done[index], true) {
+                unsafe { self.launch(&graph[index]) }?;
+            }
+        }
+        Ok(())
     }
 }

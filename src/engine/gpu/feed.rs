@@ -34,12 +34,14 @@ impl<D: Driver> Feeder<D> {
     /// Sends what the device lacks, and gives the launch that fills the plan's input.
     pub fn send(&mut self, driver: &D, plan: &Plan, images: &Images, picks: &[Pick]) -> Result<Launch> {
         let input = plan.input;
-        let (owner, bytes, element, scales): (Arc<dyn Any>, &[u8], _, _) = match images {
+        let mut scales = Vec::new();
+        let (owner, bytes, element): (Arc<dyn Any>, &[u8], usize) = match images {
             Images::Bytes { pixels, scale, shift } => {
                 ensure!(scale.len().min(shift.len()) >= input.channels, "the images have too few channels");
-                (pixels.clone(), pixels, 1, scale.iter().interleave(shift).map(|value| value.to_bits()).collect())
+                scales.extend(scale.iter().interleave(shift).map(|value| value.to_bits()));
+                (pixels.clone(), pixels, 1)
             }
-            Images::Floats(pixels) => (pixels.clone(), bytemuck::cast_slice(pixels), 4, Vec::new()),
+            Images::Floats(pixels) => (pixels.clone(), bytemuck::cast_slice(pixels), 4),
         };
         let size = element * input.channels * input.pixels();
         ensure!(picks.iter().all(|pick| (pick.index as usize) < bytes.len() / size), "a batch picks a missing image");
@@ -58,20 +60,31 @@ impl<D: Driver> Feeder<D> {
         });
         let request = self.request.fill(driver, &words.chain(scales.iter().copied()).collect_vec())?;
         let scales = (!scales.is_empty()).then_some(Pointer::Fixed(request + 16 * picks.len() as u64));
-        let (grid, to) = (covering(plan, input), view(plan, input));
-        Ok(launch!("feed", grid, to, pixels, Pointer::Fixed(request), picks.len(), scales))
+        Ok(launch!(
+            "feed",
+            covering(plan, input),
+            view(plan, input),
+            pixels,
+            Pointer::Fixed(request),
+            picks.len(),
+            scales
+        ))
     }
 
     /// Where a set is on the device. It goes there on first use, if that leaves half of the free memory.
     fn resident(&mut self, driver: &D, owner: &Arc<dyn Any>, bytes: &[u8]) -> Result<Option<Pointer>> {
-        let (owner, place) = (Arc::downgrade(owner), |block: &Block<D>| Pointer::Fixed(block.address()));
+        let owner = Arc::downgrade(owner);
+        let place = |block: &Block<D>| Pointer::Fixed(block.address());
         self.sets.retain(|set| set.owner.strong_count() > 0);
         if let Some(set) = self.sets.iter().find(|set| set.owner.ptr_eq(&owner)) {
             return Ok(set.pixels.as_ref().map(place));
         }
-        let mut pixels = (bytes.len() as u64 <= driver.free_memory() / 2).then_some(Block::EMPTY);
-        let address = pixels.as_mut().map(|block| block.fill(driver, bytes)).transpose()?;
+        let mut pixels = None;
+        if bytes.len() as u64 <= driver.free_memory() / 2 {
+            pixels.insert(Block::EMPTY).fill(driver, bytes)?;
+        }
+        let address = pixels.as_ref().map(place);
         self.sets.push(Set { owner, pixels });
-        Ok(address.map(Pointer::Fixed))
+        Ok(address)
     }
 }

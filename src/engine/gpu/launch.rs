@@ -6,10 +6,8 @@ use anyhow::{Result, ensure};
 pub const THREADS: usize = 256;
 pub const WARP: usize = 32;
 pub const WARPS: usize = THREADS / WARP;
-pub const LANES: usize = 32;
-/// The vectors that a block, or a warp, covers at once: each thread takes four samples.
-pub const BLOCK_VECTORS: usize = 4 * THREADS / LANES;
-pub const WARP_VECTORS: usize = BLOCK_VECTORS / WARPS;
+/// The samples that a thread takes at once.
+pub const QUAD: usize = 4;
 
 /// The kernels count in `int`, and round counts up to whole tiles.
 const MAX_COUNT: usize = (1 << 31) - (1 << 20);
@@ -21,8 +19,13 @@ pub type Address = u64;
 pub enum Region {
     Arena,
     Scratch,
+    /// For the launches that run beside the others.
+    SideScratch,
     Tables,
-    Seed,
+    /// The dropout seed, and then the labels.
+    Request,
+    /// Each sample's loss, and then the logits.
+    Report,
     Parameters,
     Gradients,
     Running,
@@ -31,7 +34,7 @@ pub enum Region {
 }
 
 /// The address of each [`Region`].
-pub type Bases = [Address; 9];
+pub type Bases = [Address; 11];
 
 #[derive(Debug, Clone, Copy)]
 pub enum Pointer {
@@ -39,6 +42,16 @@ pub enum Pointer {
     Fixed(Address),
     /// So many four-byte words into a region.
     Into(Region, usize),
+}
+
+impl Pointer {
+    fn address(self, bases: &Bases) -> Address {
+        match self {
+            Self::Null => 0,
+            Self::Fixed(address) => address,
+            Self::Into(region, words) => bases[region as usize] + 4 * words as u64,
+        }
+    }
 }
 
 /// A kernel's parameter: a pointer, some numbers, or a struct of both in that order.
@@ -55,13 +68,13 @@ impl Argument {
     }
 
     fn words(&self, bases: &Bases) -> Vec<u32> {
-        let address = self.pointer.map(|pointer| match pointer {
-            Pointer::Null => 0,
-            Pointer::Fixed(address) => address,
-            Pointer::Into(region, words) => bases[region as usize] + 4 * words as u64,
-        });
-        let address = address.into_iter().flat_map(bytemuck::cast::<Address, [u32; 2]>);
-        address.chain(self.counts.iter().map(|&count| count as u32)).chain(self.bits.iter().copied()).collect()
+        let mut words = Vec::new();
+        if let Some(pointer) = self.pointer {
+            words.extend(bytemuck::cast::<Address, [u32; 2]>(pointer.address(bases)));
+        }
+        words.extend(self.counts.iter().map(|&count| count as u32));
+        words.extend(&self.bits);
+        words
     }
 }
 
@@ -106,13 +119,22 @@ pub struct Launch {
     pub kernel: &'static str,
     /// In blocks of [`THREADS`].
     pub grid: [usize; 2],
+    pub shared_bytes: usize,
     pub arguments: Vec<Argument>,
+    /// The launches of the same pass that must end first.
+    pub after: Vec<usize>,
 }
 
 /// `launch!(kernel, grid, arguments…)`, with the arguments in the kernel's order.
 macro_rules! launch {
     ($kernel:expr, $grid:expr, $($argument:expr),*) => {
-        $crate::engine::gpu::launch::Launch { kernel: $kernel, grid: $grid, arguments: vec![$($argument.into()),*] }
+        $crate::engine::gpu::launch::Launch {
+            kernel: $kernel,
+            grid: $grid,
+            shared_bytes: 0,
+            arguments: vec![$($argument.into()),*],
+            after: Vec::new(),
+        }
     };
 }
 pub(super) use launch;
@@ -122,19 +144,30 @@ pub(super) use launch;
 pub struct Call {
     pub kernel: &'static str,
     pub grid: [u32; 2],
+    pub shared_bytes: usize,
     pub arguments: Vec<Vec<u32>>,
+    pub after: Vec<usize>,
 }
 
+pub const TOO_LARGE: &str = "a layer is too large for the GPU's kernels; use a smaller batch or --device cpu";
+
 pub fn check_count(count: usize) -> Result<()> {
-    ensure!(count <= MAX_COUNT, "a layer is too large for the GPU's kernels; use a smaller batch or --device cpu");
+    ensure!(count <= MAX_COUNT, TOO_LARGE);
     Ok(())
 }
 
 impl Launch {
     pub fn resolve(&self, bases: &Bases) -> Result<Call> {
         let counts = self.arguments.iter().flat_map(|argument| &argument.counts);
-        counts.chain(&self.grid).copied().try_for_each(check_count)?;
-        let arguments = self.arguments.iter().map(|argument| argument.words(bases)).collect();
-        Ok(Call { kernel: self.kernel, grid: self.grid.map(|blocks| blocks as u32), arguments })
+        for &count in counts.chain(&self.grid) {
+            check_count(count)?;
+        }
+        Ok(Call {
+            kernel: self.kernel,
+            grid: self.grid.map(|blocks| blocks as u32),
+            shared_bytes: self.shared_bytes,
+            arguments: self.arguments.iter().map(|argument| argument.words(bases)).collect(),
+            after: self.after.clone(),
+        })
     }
 }

@@ -1,52 +1,117 @@
 //! Turns a plan's steps into launches. A new kind of step needs a kernel and an arm in [`Lowering::step`].
 
 use std::collections::HashMap;
+use std::ops::Range;
 
-use itertools::Itertools;
-
-use super::launch::{Argument, BLOCK_VECTORS, LANES, Launch, Pointer, Region, launch};
-use crate::engine::plan::{Dropout, Map, Pairs, Plan, Pool, PoolKind, Step, Target};
+use super::driver::Abilities;
+use super::launch::{Argument, Launch, Pointer, QUAD, Region, THREADS, launch};
+use super::order::Order;
+use super::sweep::Sweep;
+use super::tiles::Tile;
+use crate::engine::plan::{Dropout, Map, Pairs, Plan, Route, Step, Target};
 use crate::graph::Lrn;
 
 pub struct Lowering<'a> {
     pub(super) plan: &'a Plan,
-    pub(super) processors: usize,
-    launches: Vec<Launch>,
+    pub(super) card: Abilities,
+    pub(super) tiles: &'static [Tile],
+    order: Order,
     /// Every index table, end to end.
     pub tables: Vec<u32>,
     /// Layers of one shape share their tables, which then stay in the cache.
-    known_tables: HashMap<Vec<usize>, usize>,
-    /// The words that the hungriest step needs for itself.
+    known_tables: HashMap<Vec<u32>, Pointer>,
+    known_sweeps: HashMap<Sweep, Argument>,
+    /// The words that the hungriest step needs for itself, in each line of launches.
     pub scratch_len: usize,
+    pub side_scratch_len: usize,
 }
 
-/// Along one axis: a position of a layer's output, a position of its input, and the tap or divisor between them.
-pub(super) type Link = [usize; 3];
+/// The quads that a batch takes.
+pub fn quads(plan: &Plan) -> usize {
+    plan.lanes / QUAD
+}
+
+/// The floats of a map within the arena.
+pub fn extent(plan: &Plan, map: Map) -> Range<usize> {
+    plan.offset(map) * plan.lanes..(plan.offset(map) + map.block_len()) * plan.lanes
+}
 
 /// A map as the kernels take it.
 pub fn view(plan: &Plan, map: impl Into<Option<Map>>) -> Argument {
-    let Some(map) = map.into() else { return Argument::new(Some(Pointer::Null), &[0; 4], &[]) };
-    let start = Pointer::Into(Region::Arena, plan.offset(map) * LANES);
+    match map.into() {
+        Some(map) => view_at(plan, map, Pointer::Into(Region::Arena, extent(plan, map).start)),
+        None => Argument::new(Some(Pointer::Null), &[0; 4], &[]),
+    }
+}
+
+/// A map of that shape in another place.
+pub fn view_at(plan: &Plan, map: Map, start: Pointer) -> Argument {
     Argument::new(Some(start), &[plan.batch, map.size[0], map.size[1], map.channels], &[])
 }
 
-/// The grid that gives each vector of a map its own threads.
+/// The grid that gives each quad of a map its own thread.
 pub fn covering(plan: &Plan, map: Map) -> [usize; 2] {
-    [(plan.rows(map) * map.channels).div_ceil(BLOCK_VECTORS), 1]
+    [(map.block_len() * quads(plan)).div_ceil(THREADS), 1]
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(plan: &'a Plan, processors: usize) -> Self {
-        Self { plan, processors, launches: vec![], tables: vec![], known_tables: HashMap::new(), scratch_len: 0 }
+    pub fn new(plan: &'a Plan, card: Abilities, tiles: &'static [Tile]) -> Self {
+        Self {
+            plan,
+            card,
+            tiles,
+            order: Order::default(),
+            tables: Vec::new(),
+            known_tables: HashMap::new(),
+            known_sweeps: HashMap::new(),
+            scratch_len: 0,
+            side_scratch_len: 0,
+        }
     }
 
-    pub fn steps<'s>(&mut self, steps: impl IntoIterator<Item = &'s Step>) -> Vec<Launch> {
-        steps.into_iter().for_each(|step| self.step(step));
-        std::mem::take(&mut self.launches)
+    /// When training, it ends with the loss and its gradient.
+    pub fn forward(&mut self, with_probes: bool) -> Vec<Launch> {
+        let plan = self.plan;
+        for step in plan.forward.iter().filter(|step| with_probes || !matches!(step, Step::Probe { .. })) {
+            self.step(step);
+        }
+        if let Some(gradient) = plan.output_gradient {
+            let logits = view(plan, plan.outputs[0]);
+            let labels = Pointer::Into(Region::Request, 1);
+            let report = Pointer::Into(Region::Report, 0);
+            self.push(launch!("cross_entropy", [quads(plan), 1], logits, view(plan, gradient), labels, report));
+        }
+        std::mem::take(&mut self.order).finish()
+    }
+
+    pub fn backward(&mut self) -> Vec<Launch> {
+        for step in &self.plan.backward {
+            for map in step.written() {
+                self.order.before_writing(extent(self.plan, map));
+            }
+            self.step(step);
+        }
+        std::mem::take(&mut self.order).finish()
     }
 
     pub(super) fn push(&mut self, launch: Launch) {
-        self.launches.push(launch);
+        self.order.push(launch);
+    }
+
+    /// Adds a launch that reads those maps, and perhaps one that finishes its work, to run beside the others.
+    pub(super) fn push_aside(&mut self, first: Launch, second: Option<Launch>, reads: [Map; 2]) {
+        // Older cards keep to one line, since two have been measured only on newer ones.
+        if !self.card.is_ampere_or_later() {
+            return [first].into_iter().chain(second).for_each(|launch| self.push(launch));
+        }
+        self.order.push_aside(first, &reads.map(|map| extent(self.plan, map)));
+        if let Some(second) = second {
+            self.order.push_aside(second, &[]);
+        }
+    }
+
+    pub(super) fn start(&self, map: Map) -> Pointer {
+        Pointer::Into(Region::Arena, extent(self.plan, map).start)
     }
 
     pub(super) fn scratch(&mut self, words: usize) -> Pointer {
@@ -54,103 +119,80 @@ impl<'a> Lowering<'a> {
         Pointer::Into(Region::Scratch, 0)
     }
 
-    fn table(&mut self, entries: Vec<usize>) -> Pointer {
-        let start = self.known_tables.entry(entries).or_insert_with_key(|entries| {
-            self.tables.extend(entries.iter().map(|&entry| entry as u32));
-            self.tables.len() - entries.len()
-        });
-        Pointer::Into(Region::Tables, *start)
+    pub(super) fn side_scratch(&mut self, words: usize) -> Pointer {
+        self.side_scratch_len = self.side_scratch_len.max(words);
+        Pointer::Into(Region::SideScratch, 0)
     }
 
-    /// The table that `each_link` follows to fill `to`: the layer's output or, backward, its input.
-    pub(super) fn links(&mut self, axes: [Vec<Link>; 2], to: Map, is_backward: bool) -> Pointer {
-        let (mut starts, mut links, header) = (Vec::new(), Vec::new(), to.size[0] + to.size[1] + 2);
-        for (axis, side) in axes.into_iter().zip(to.size) {
-            let mut by_position = vec![Vec::new(); side];
-            for [output, input, tag] in axis {
-                let (written, read) = if is_backward { (input, output) } else { (output, input) };
-                by_position[written].extend([tag, read]);
-            }
-            starts.push(header + links.len());
-            for own in by_position {
-                links.extend(own);
-                starts.push(header + links.len());
-            }
+    pub(super) fn table(&mut self, words: Vec<u32>) -> Pointer {
+        *self.known_tables.entry(words).or_insert_with_key(|words| {
+            // A kernel may read four words at a time.
+            let start = self.tables.len().next_multiple_of(QUAD);
+            self.tables.resize(start, 0);
+            self.tables.extend(words);
+            Pointer::Into(Region::Tables, start)
+        })
+    }
+
+    pub(super) fn sweep(&mut self, sweep: Sweep) -> Argument {
+        if !self.known_sweeps.contains_key(&sweep) {
+            let table = self.table(sweep.table());
+            self.known_sweeps.insert(sweep, sweep.argument(table));
         }
-        self.table([starts, links].concat())
+        self.known_sweeps[&sweep].clone()
     }
 
     fn step(&mut self, step: &Step) {
         let plan = self.plan;
-        let (at, over) = (|map: Map| view(plan, map), |map: Map| covering(plan, map));
-        let launch = match *step {
+        let at = |map: Map| view(plan, map);
+        let over = |map: Map| covering(plan, map);
+        match *step {
             Step::Conv(conv) => self.convolve(&conv, None, Target::over(conv.y)),
             Step::ConvBackward { conv, dy, dx } => {
                 self.weight_gradient(&conv, dy);
-                let Some(dx) = dx else { return };
-                self.convolve(&conv, Some(dy), dx)
+                if let Some(dx) = dx {
+                    self.convolve(&conv, Some(dy), dx);
+                }
             }
-            Step::Pointwise(step) => return self.pointwise(&step),
-            Step::PointwiseBackward { x, affine, slope, dy, dx } => {
-                return self.pointwise_backward(x, affine, slope, dy, dx);
-            }
-            Step::Probe { x, slot } => return self.probe(x, slot),
+            Step::Pointwise(step) => self.pointwise(&step),
+            Step::PointwiseBackward { x, affine, slope, dy, dx } => self.pointwise_backward(x, affine, slope, dy, dx),
+            Step::Probe { x, slot } => self.probe(x, slot),
             Step::Pool(pool) => self.pool(&pool, None, Target::over(pool.y)),
             Step::PoolBackward { pool, dy, dx } => self.pool(&pool, Some(dy), dx),
-            Step::Copy { from, to, route, reversed } => {
-                let (pixels, channels) = route.pairs(from, to.map, reversed);
-                let (rows, columns) = (pixels.len(), channels.len());
-                let grid = [(plan.blocks() * rows * columns).div_ceil(BLOCK_VECTORS), 1];
-                if grid[0] == 0 {
-                    return;
-                }
-                let flat = |pairs: Pairs| pairs.into_iter().flat_map(<[usize; 2]>::from).collect();
-                let [pixels, channels] = [pixels, channels].map(|pairs| self.table(flat(pairs)));
-                launch!("copy", grid, at(from), at(to.map), to.add, pixels, rows, channels, columns)
-            }
-            Step::Clear(map) => launch!("clear", over(map), at(map)),
+            Step::Copy { from, to, route, reversed } => self.copy(from, to, route, reversed),
+            Step::Clear(map) => self.push(launch!("clear", over(map), at(map))),
             Step::GateBackward { x, dy, dgate } if dgate.map.size != x.size => self.sum_pixels(x, Some(dy), dgate, 1.0),
             Step::Scale { x, gate, y } | Step::GateBackward { x, dy: gate, dgate: y } => {
-                launch!("scale", over(x), at(x), at(gate), at(y.map), y.add)
+                self.push(launch!("scale", over(x), at(x), at(gate), at(y.map), y.add));
             }
             Step::Dropout(Dropout { x, y, p, per_sample, key }) => {
-                let seed = Pointer::Into(Region::Seed, 0);
-                launch!("dropout", over(x), at(x), at(y.map), y.add, p, per_sample, key, seed)
+                let seed = Pointer::Into(Region::Request, 0);
+                self.push(launch!("dropout", over(x), at(x), at(y.map), y.add, p, per_sample, key, seed));
             }
-            Step::Lrn { lrn, x, y } => launch!("lrn", over(x), at(x), at(y), constants(lrn)),
+            Step::Lrn { lrn, x, y } => self.push(launch!("lrn", over(x), at(x), at(y), constants(lrn))),
             Step::LrnBackward { lrn, x, dy, dx } => {
-                launch!("lrn_backward", over(x), at(x), at(dy), at(dx.map), dx.add, constants(lrn))
+                self.push(launch!("lrn_backward", over(x), at(x), at(dy), at(dx.map), dx.add, constants(lrn)));
             }
-        };
+        }
+    }
+
+    fn copy(&mut self, from: Map, to: Target, route: Route, reversed: bool) {
+        let plan = self.plan;
+        let (pixels, channels) = route.pairs(from, to.map, reversed);
+        let grid = [(pixels.len() * channels.len() * quads(plan)).div_ceil(THREADS), 1];
+        if grid[0] == 0 {
+            return;
+        }
+        let mut launch = launch!("copy", grid, view(plan, from), view(plan, to.map), to.add);
+        for pairs in [pixels, channels] {
+            launch.arguments.extend([self.table(words(&pairs)).into(), pairs.len().into()]);
+        }
         self.push(launch);
     }
+}
 
-    /// Forward from `pool.x` to `to`, or with `dy`, backward.
-    fn pool(&mut self, pool: &Pool, dy: Option<Map>, to: Target) -> Launch {
-        if pool.kind == PoolKind::Adaptive && pool.y.pixels() == 1 && dy.is_none() {
-            return self.sum_pixels(pool.x, None, to, 1.0 / pool.x.pixels() as f32);
-        }
-        let along = |axis: usize, output: usize| {
-            let (inputs, divisor) = pool.reach(axis, output);
-            inputs.into_iter().map(move |input| [output, input, divisor])
-        };
-        let axes = [0, 1].map(|axis| (0..pool.y.size[axis]).flat_map(|output| along(axis, output)).collect_vec());
-        let (plan, links) = (self.plan, self.links(axes, to.map, dy.is_some()));
-        let (grid, from, add, to) =
-            (covering(plan, to.map), view(plan, dy.unwrap_or(pool.x)), to.add, view(plan, to.map));
-        match (pool.kind, dy) {
-            (PoolKind::Max { winners, .. }, None) => launch!("max_pool", grid, from, to, view(plan, winners), links),
-            (PoolKind::Max { winners, .. }, Some(_)) => {
-                launch!("max_pool_backward", grid, from, to, add, view(plan, winners), links)
-            }
-            _ => launch!("average_pool", grid, from, to, add, links),
-        }
-    }
-
-    fn sum_pixels(&self, x: Map, other: Option<Map>, to: Target, factor: f32) -> Launch {
-        let (plan, grid) = (self.plan, [self.plan.blocks() * x.channels, 1]);
-        launch!("sum_pixels", grid, view(plan, x), view(plan, other), view(plan, to.map), to.add, factor)
-    }
+fn words(pairs: &Pairs) -> Vec<u32> {
+    pairs.iter().flat_map(|&(from, to)| [from as u32, to as u32]).collect()
 }
 
 fn constants(lrn: Lrn) -> Argument {

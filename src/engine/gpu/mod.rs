@@ -4,16 +4,18 @@
 //! bounds. Their one safety condition is that a launch comes from the plan for which the memory was reserved.
 
 mod block;
-#[cfg(feature = "cuda")]
-pub mod card;
 mod conv;
-mod driver;
+pub mod driver;
 #[cfg(all(test, unix))]
 pub mod emulator;
 mod feed;
-mod launch;
+pub mod launch;
 mod lower;
+mod order;
 mod pointwise;
+mod pool;
+mod sweep;
+pub mod tiles;
 
 use std::ops::Range;
 
@@ -24,33 +26,43 @@ use itertools::{Itertools, iproduct};
 use self::block::Block;
 use self::driver::Driver;
 use self::feed::Feeder;
-use self::launch::{Bases, LANES, Launch, Pointer, Region, THREADS, check_count, launch};
-use self::lower::Lowering;
-use super::kernels::{Buffer, Images, Kernels, Pass, Pick, Store};
+use self::launch::{Bases, Launch, Pointer, QUAD, Region, THREADS, TOO_LARGE, check_count, launch};
+use self::lower::{Lowering, extent};
+use self::tiles::{Precision, Tile};
+use super::kernels::{Buffer, Images, Kernels, Loss, Pass, Pick, Store};
 use super::plan::{Layout, Map, Plan, Step};
 
-/// A vector is one cache line.
-pub const LAYOUT: Layout = Layout { lanes: LANES, staggered: false };
 /// The most blocks that share one sum of squares, and the values that are worth a block.
 const SQUARES_SLICES: usize = 256;
 const SQUARES_PER_BLOCK: usize = 16 * THREADS;
 
+/// The whole batch is one vector.
+pub fn layout(batch: usize) -> Layout {
+    Layout { lanes: batch.next_multiple_of(QUAD), staggered: false }
+}
+
 pub struct Gpu<D: Driver> {
+    precision: Precision,
+    /// Those that the wide layers may use.
+    pub tiles: &'static [Tile],
     arena: Block<D>,
     scratch: Block<D>,
-    seed: Block<D>,
+    side_scratch: Block<D>,
+    request: Block<D>,
+    report: Block<D>,
     feeder: Feeder<D>,
-    ranges: Block<D>,
-    squares: Block<D>,
+    /// What a launch outside the plan is told, and what it answers.
+    question: Block<D>,
+    answer: Block<D>,
     // Last, so that it outlives what was allocated on it.
     driver: D,
 }
 
 pub struct Program<D: Driver> {
     plan: Plan,
-    /// Forward, forward with the probes, and backward.
-    passes: [Recording<D>; 3],
-    has_dropout: bool,
+    forward: Recording<D>,
+    probed: Recording<D>,
+    backward: Recording<D>,
     tables: Block<D>,
     saved: Block<D>,
     probes: Block<D>,
@@ -62,18 +74,44 @@ struct Recording<D: Driver> {
     graph: Option<(Bases, D::Graph)>,
 }
 
-impl<D: Driver> Gpu<D> {
-    pub fn new(driver: D) -> Self {
-        let [arena, scratch, seed, ranges, squares] = [Block::EMPTY; 5];
-        Self { arena, scratch, seed, feeder: Feeder::EMPTY, ranges, squares, driver }
+impl<D: Driver> Recording<D> {
+    fn new(launches: Vec<Launch>) -> Self {
+        Self { launches, graph: None }
     }
 
-    fn replay(&mut self, program: &mut Program<D>, store: &Store<Self>, pass: usize) -> Result<()> {
+    /// # Safety
+    /// The regions must have been sized for the plan that the launches come from.
+    unsafe fn replay(&mut self, driver: &mut D, bases: Bases) -> Result<()> {
+        if self.launches.is_empty() {
+            return Ok(());
+        }
+        let (_, graph) = match &mut self.graph {
+            Some(recorded) if recorded.0 == bases => recorded,
+            stale => {
+                let calls = self.launches.iter().map(|launch| launch.resolve(&bases)).try_collect()?;
+                stale.insert((bases, driver.record(calls)?))
+            }
+        };
+        unsafe { driver.replay(graph) }
+    }
+}
+
+impl<D: Driver> Gpu<D> {
+    pub fn new(driver: D, precision: Precision) -> Self {
+        let [arena, scratch, side_scratch, request, report, question, answer] = [Block::EMPTY; 7];
+        let feeder = Feeder::EMPTY;
+        let tiles = precision.tiles();
+        Self { precision, tiles, arena, scratch, side_scratch, request, report, feeder, question, answer, driver }
+    }
+
+    fn bases(&self, program: &Program<D>, store: &Store<Self>) -> Bases {
         let mut bases = Bases::default();
         for (region, address) in [
             (Region::Arena, self.arena.address()),
             (Region::Scratch, self.scratch.address()),
-            (Region::Seed, self.seed.address()),
+            (Region::SideScratch, self.side_scratch.address()),
+            (Region::Request, self.request.address()),
+            (Region::Report, self.report.address()),
             (Region::Tables, program.tables.address()),
             (Region::Saved, program.saved.address()),
             (Region::Probes, program.probes.address()),
@@ -83,22 +121,11 @@ impl<D: Driver> Gpu<D> {
         ] {
             bases[region as usize] = address;
         }
-        let Recording { launches, graph } = &mut program.passes[pass];
-        if launches.is_empty() {
-            return Ok(());
-        }
-        let (_, graph) = match graph {
-            Some(recorded) if recorded.0 == bases => recorded,
-            _ => {
-                let calls = launches.iter().map(|launch| launch.resolve(&bases)).try_collect()?;
-                graph.insert((bases, self.driver.record(calls)?))
-            }
-        };
-        // SAFETY: `prepare` sized the memory for this plan, and the store was laid out for the same graph.
-        unsafe { self.driver.replay(graph) }
+        bases
     }
 
-    /// For a launch that reaches no region but the arena.
+    /// # Safety
+    /// The launch must reach no region but the arena, and its other pointers must be to allocated memory.
     unsafe fn launch(&mut self, launch: &Launch) -> Result<()> {
         let mut bases = Bases::default();
         bases[Region::Arena as usize] = self.arena.address();
@@ -110,16 +137,25 @@ impl<D: Driver> Gpu<D> {
     }
 }
 
-/// Where a map starts in the arena and how long it is, in floats.
-fn extent(plan: &Plan, map: Map) -> (usize, usize) {
-    (plan.offset(map) * LANES, plan.blocks() * map.block_len() * LANES)
+/// Refuses a plan whose sizes would overflow the kernels' indexes.
+fn check_sizes(plan: &Plan) -> Result<()> {
+    for step in &plan.forward {
+        for map in step.maps() {
+            check_count(map.block_len().saturating_mul(lower::quads(plan)))?;
+        }
+        if let Step::Conv(conv) = step {
+            check_count(conv.shape.weights_len())?;
+            for (side, [before, after]) in conv.x.size.into_iter().zip(conv.shape.window.padding) {
+                ensure!(before + side + after <= sweep::MAX_SIDE, TOO_LARGE);
+            }
+        }
+    }
+    Ok(())
 }
 
-/// The place within a map of each element of N×C×H×W, in order.
-fn places(plan: &Plan, map: Map) -> impl Iterator<Item = usize> {
-    iproduct!(0..plan.batch, 0..map.channels, 0..map.pixels()).map(move |(sample, channel, pixel)| {
-        (sample / LANES * map.block_len() + pixel * map.pitch + channel) * LANES + sample % LANES
-    })
+/// Each sample's loss, and then its logits.
+fn report_len(plan: &Plan) -> usize {
+    if plan.is_training { plan.batch * (1 + plan.outputs[0].block_len()) } else { 0 }
 }
 
 impl<D: Driver> Kernels for Gpu<D> {
@@ -131,11 +167,14 @@ impl<D: Driver> Kernels for Gpu<D> {
     }
 
     fn describe(&self) -> String {
-        self.driver.describe()
+        match self.precision {
+            Precision::Fp32 => self.driver.describe(),
+            Precision::Tf32 => format!("{}, TF32", self.driver.describe()),
+        }
     }
 
-    fn layout(&self) -> Layout {
-        LAYOUT
+    fn layout(&self, batch: usize) -> Layout {
+        layout(batch)
     }
 
     fn free_memory(&self) -> u64 {
@@ -143,29 +182,25 @@ impl<D: Driver> Kernels for Gpu<D> {
     }
 
     fn prepare(&mut self, plan: Plan) -> Result<Program<D>> {
-        for step in plan.forward.iter().chain(&plan.backward) {
-            step.maps().iter().try_for_each(|map| check_count(map.block_len().saturating_mul(plan.blocks())))?;
-            if let Step::Conv(conv) = step {
-                check_count(conv.shape.weights_len())?;
-            }
-        }
-        let mut lowering = Lowering::new(&plan, self.driver.processors());
-        let unprobed = lowering.steps(plan.forward.iter().filter(|step| !matches!(step, Step::Probe { .. })));
-        let passes = [unprobed, lowering.steps(&plan.forward), lowering.steps(&plan.backward)];
+        check_sizes(&plan)?;
+        let mut lowering = Lowering::new(&plan, self.driver.abilities(), self.tiles);
+        let forward = Recording::new(lowering.forward(false));
+        let probed = Recording::new(lowering.forward(true));
+        let backward = Recording::new(lowering.backward());
         let [mut tables, mut saved, mut probes] = [Block::EMPTY; 3];
         tables.fill(&self.driver, &lowering.tables)?;
         for (block, words) in [
-            (&mut self.arena, plan.arena_len * LANES),
+            (&mut self.arena, plan.arena_len * plan.lanes),
             (&mut self.scratch, lowering.scratch_len),
-            (&mut self.seed, 1),
+            (&mut self.side_scratch, lowering.side_scratch_len),
+            (&mut self.request, 1 + plan.batch),
+            (&mut self.report, report_len(&plan)),
             (&mut saved, plan.saved_len),
             (&mut probes, plan.probes_len),
         ] {
             block.reserve(&self.driver, words)?;
         }
-        let has_dropout = plan.forward.iter().any(|step| matches!(step, Step::Dropout(_)));
-        let passes = passes.map(|launches| Recording { launches, graph: None });
-        Ok(Program { plan, passes, has_dropout, tables, saved, probes })
+        Ok(Program { plan, forward, probed, backward, tables, saved, probes })
     }
 
     fn plan(program: &Program<D>) -> &Plan {
@@ -178,29 +213,38 @@ impl<D: Driver> Kernels for Gpu<D> {
         unsafe { self.launch(&launch) }
     }
 
-    fn forward(&mut self, program: &mut Program<D>, store: &mut Store<Self>, pass: Pass) -> Result<()> {
-        if program.has_dropout {
-            self.seed.fill(&self.driver, &[pass.seed])?;
+    fn forward(&mut self, program: &mut Program<D>, store: &mut Store<Self>, pass: Pass<'_>) -> Result<()> {
+        if program.plan.is_training {
+            self.request.fill(&self.driver, &[&[pass.seed], pass.labels].concat())?;
         }
-        self.replay(program, store, usize::from(pass.probe))
+        let bases = self.bases(program, store);
+        let recording = if pass.probe { &mut program.probed } else { &mut program.forward };
+        // SAFETY: `prepare` sized the memory for this plan, and the store was laid out for the same graph.
+        unsafe { recording.replay(&mut self.driver, bases) }
     }
 
-    fn backward(&mut self, program: &mut Program<D>, store: &mut Store<Self>, _: Pass) -> Result<()> {
-        self.replay(program, store, 2)
+    /// The forward pass has already taken it, and this is the step's one wait for the card.
+    fn loss(&mut self, program: &Program<D>, labels: &[u32]) -> Result<Loss> {
+        let mut report: Vec<f32> = self.report.read(&self.driver, 0, report_len(&program.plan))?;
+        let total: f64 = report.drain(..labels.len()).map(f64::from).sum();
+        Ok(Loss { mean: (total / labels.len() as f64) as f32, logits: report })
+    }
+
+    fn backward(&mut self, program: &mut Program<D>, store: &mut Store<Self>, _: Pass<'_>) -> Result<()> {
+        let bases = self.bases(program, store);
+        // SAFETY: as for the forward pass.
+        unsafe { program.backward.replay(&mut self.driver, bases) }
     }
 
     fn gather(&mut self, program: &Program<D>, map: Map, rows: &mut [f32]) -> Result<()> {
-        let (start, len) = extent(&program.plan, map);
-        let floats: Vec<f32> = self.arena.read(&self.driver, start, len)?;
-        rows.iter_mut().zip(places(&program.plan, map)).for_each(|(value, place)| *value = floats[place]);
+        let plan = &program.plan;
+        let extent = extent(plan, map);
+        let floats: Vec<f32> = self.arena.read(&self.driver, extent.start, extent.len())?;
+        let elements = iproduct!(0..plan.batch, 0..map.channels, 0..map.pixels());
+        for (value, (sample, channel, pixel)) in rows.iter_mut().zip(elements) {
+            *value = floats[(pixel * map.pitch + channel) * plan.lanes + sample];
+        }
         Ok(())
-    }
-
-    fn scatter(&mut self, program: &Program<D>, rows: &[f32], map: Map) -> Result<()> {
-        let (start, len) = extent(&program.plan, map);
-        let mut floats = vec![0.0; len];
-        rows.iter().zip(places(&program.plan, map)).for_each(|(&value, place)| floats[place] = value);
-        self.arena.write(&self.driver, start, &floats)
     }
 
     fn probes(&mut self, program: &Program<D>) -> Result<Vec<f32>> {
@@ -215,22 +259,40 @@ impl<D: Driver> Kernels for Gpu<D> {
         block::read(&self.driver, buffer, 0, self.len(buffer))
     }
 
+    fn exchange(&mut self, buffer: &mut Buffer<Self>, places: &[usize], values: &mut [f32]) -> Result<()> {
+        ensure!(places.iter().all(|&place| place < self.len(buffer)), "a place is outside the GPU's buffer");
+        let swaps = places.iter().zip(&*values).map(|(&place, value)| [place as u32, value.to_bits()]).collect_vec();
+        if swaps.is_empty() {
+            return Ok(());
+        }
+        let address = Pointer::Fixed(self.question.fill(&self.driver, &swaps)?);
+        let grid = [swaps.len().div_ceil(THREADS), 1];
+        // SAFETY: the places were checked just above.
+        unsafe { self.launch(&launch!("exchange", grid, Pointer::Fixed(D::address(buffer)), address, swaps.len())) }?;
+        let swapped: Vec<[u32; 2]> = self.question.read(&self.driver, 0, swaps.len())?;
+        for (value, [_, bits]) in values.iter_mut().zip(swapped) {
+            *value = f32::from_bits(bits);
+        }
+        Ok(())
+    }
+
     fn squares(&mut self, buffer: &Buffer<Self>, ranges: &[Range<usize>]) -> Result<Vec<f64>> {
         ensure!(ranges.iter().all(|range| range.end <= self.len(buffer)), "a range overruns the GPU's buffer");
         let Some(longest) = ranges.iter().map(Range::len).max() else { return Ok(Vec::new()) };
         let slices = longest.div_ceil(SQUARES_PER_BLOCK).clamp(1, SQUARES_SLICES);
         let bounds = ranges.iter().flat_map(|range| [range.start as u64, range.end as u64]).collect_vec();
-        self.squares.reserve(&self.driver, 2 * ranges.len() * slices)?;
-        let [values, bounds, sums] =
-            [D::address(buffer), self.ranges.fill(&self.driver, &bounds)?, self.squares.address()].map(Pointer::Fixed);
+        let values = Pointer::Fixed(D::address(buffer));
+        let bounds = Pointer::Fixed(self.question.fill(&self.driver, &bounds)?);
+        let sums = Pointer::Fixed(D::address(self.answer.reserve(&self.driver, 2 * ranges.len() * slices)?));
         // SAFETY: the ranges were checked, and the sums reserved, just above.
         unsafe { self.launch(&launch!("squares", [ranges.len(), slices], values, bounds, sums)) }?;
-        let sums: Vec<f64> = self.squares.read(&self.driver, 0, ranges.len() * slices)?;
+        let sums: Vec<f64> = self.answer.read(&self.driver, 0, ranges.len() * slices)?;
         Ok(sums.chunks(slices).map(|sums| sums.iter().sum()).collect())
     }
 
     fn scale(&mut self, buffer: &mut Buffer<Self>, factor: f32) -> Result<()> {
-        let (values, len) = (Pointer::Fixed(D::address(buffer)), self.len(buffer));
+        let values = Pointer::Fixed(D::address(buffer));
+        let len = self.len(buffer);
         // SAFETY: the kernel is given the buffer's own length.
         unsafe { self.launch(&launch!("multiply", [len.div_ceil(THREADS), 1], values, len, factor)) }
     }

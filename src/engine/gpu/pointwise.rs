@@ -1,7 +1,7 @@
 //! Launches for the kernels that give each channel its own blocks: bias, batch norm, activations and probes.
 
-use super::launch::{BLOCK_VECTORS, Launch, Pointer, Region, THREADS, launch};
-use super::lower::{Lowering, view};
+use super::launch::{Launch, Pointer, Region, THREADS, launch};
+use super::lower::{Lowering, quads, view};
 use crate::engine::plan::{Affine, Map, NormSlots, Pointwise, Slope, Target};
 use crate::graph::Activation;
 
@@ -9,12 +9,12 @@ use crate::graph::Activation;
 const WHOLE: usize = 0;
 const START: usize = 1;
 const FINISH: usize = 2;
-/// A slice's sums are two doubles.
-const SUMS_LEN: usize = 4;
-/// Up to here, one block walks a channel's rows in less time than a second launch would take.
-const SMALL_ROWS: usize = 4 * BLOCK_VECTORS;
+/// The columns that a block has in flight at once.
+const ROUND: usize = 4 * THREADS;
+/// Up to here, one block walks a channel in less time than a second launch would take.
+const FEW_COLUMNS: usize = 2 * ROUND;
 /// The blocks of these kernels that fit on one multiprocessor.
-const RESIDENT_BLOCKS: usize = 5;
+const RESIDENT_BLOCKS: usize = 3;
 
 fn code(activation: Option<Activation>) -> usize {
     match activation {
@@ -47,7 +47,7 @@ impl Lowering<'_> {
     /// Launches `whole` once, or in two stages if it sums over several slices. Its last two arguments are added here.
     fn staged(&mut self, whole: Launch, has_sums: bool) {
         let [channels, slices] = whole.grid;
-        let sums = self.scratch(channels * slices * SUMS_LEN);
+        let sums = self.scratch(2 * channels * slices);
         for &stage in if has_sums && slices > 1 { &[START, FINISH][..] } else { &[WHOLE] } {
             let mut launch = whole.clone();
             launch.arguments.extend([stage.into(), sums.into()]);
@@ -56,9 +56,12 @@ impl Lowering<'_> {
     }
 
     fn by_channel(&self, map: Map) -> [usize; 2] {
-        let rows = self.plan.rows(map);
-        let slices = (RESIDENT_BLOCKS * self.processors / map.channels).min(rows.div_ceil(BLOCK_VECTORS));
-        [map.channels, if rows <= SMALL_ROWS { 1 } else { slices.clamp(1, THREADS) }]
+        let columns = map.pixels() * quads(self.plan);
+        if columns <= FEW_COLUMNS {
+            return [map.channels, 1];
+        }
+        let slices = RESIDENT_BLOCKS * self.card.processors / map.channels;
+        [map.channels, slices.min(columns.div_ceil(ROUND)).clamp(1, THREADS)]
     }
 
     pub(super) fn probe(&mut self, x: Map, slot: usize) {
@@ -67,12 +70,15 @@ impl Lowering<'_> {
     }
 
     pub(super) fn pointwise(&mut self, step: &Pointwise) {
-        let (grid, activation, norm) = (self.by_channel(step.x), code(step.activation), norm_of(step.affine));
+        let grid = self.by_channel(step.x);
+        let activation = code(step.activation);
+        let norm = norm_of(step.affine);
         let [x, addend, y] = [Some(step.x), step.addend, Some(step.y)].map(|map| view(self.plan, map));
         let [gamma, beta] = scale_and_shift(step.affine, Region::Parameters);
         let running = norm.map(|norm| Pointer::Into(Region::Running, norm.running));
         let saved = norm.filter(|_| self.plan.is_training).map(|norm| Pointer::Into(Region::Saved, norm.saved));
-        let (eps, momentum) = norm.map_or((0.0, 0.0), |norm| (norm.eps, norm.momentum));
+        let eps = norm.map_or(0.0, |norm| norm.eps);
+        let momentum = norm.map_or(0.0, |norm| norm.momentum);
         let whole = launch!("pointwise", grid, x, addend, y, activation, gamma, beta, running, saved, eps, momentum);
         self.staged(whole, saved.is_some());
     }
@@ -86,10 +92,11 @@ impl Lowering<'_> {
         let saved = norm_of(affine).map(|norm| Pointer::Into(Region::Saved, norm.saved));
         // Where `x` is not needed its buffer has been reused.
         let x = (saved.is_some() || matches!(slope, Slope::OfInput(_))).then_some(x);
-        let (grid, add) = (self.by_channel(dy), dx.is_some_and(|dx| dx.add));
+        let grid = self.by_channel(dy);
+        let add = dx.is_some_and(|dx| dx.add);
         let [x, y, dy, dx] = [x, y, Some(dy), dx.map(|dx| dx.map)].map(|map| view(self.plan, map));
-        let [[gamma, beta], [dgamma, dbeta]] =
-            [Region::Parameters, Region::Gradients].map(|region| scale_and_shift(affine, region));
+        let [gamma, beta] = scale_and_shift(affine, Region::Parameters);
+        let [dgamma, dbeta] = scale_and_shift(affine, Region::Gradients);
         let whole =
             launch!("pointwise_backward", grid, x, y, dy, dx, add, activation, gamma, beta, saved, dgamma, dbeta);
         self.staged(whole, beta.is_some());

@@ -8,9 +8,12 @@ use super::Map;
 pub(super) fn place(block_lens: &[usize], blocks: usize, uses: &[Vec<Map>]) -> (Vec<usize>, usize) {
     let mut last_use = vec![0; block_lens.len()];
     for (time, maps) in uses.iter().enumerate() {
-        maps.iter().for_each(|map| last_use[map.buffer] = time);
+        for map in maps {
+            last_use[map.buffer] = time;
+        }
     }
-    let (mut offsets, mut end) = (vec![0; block_lens.len()], 0_usize);
+    let mut offsets = vec![0; block_lens.len()];
+    let mut end = 0_usize;
     let mut held: Vec<Option<usize>> = vec![None; block_lens.len()];
     // By size, and within a size the latest first: what was just read is still in the cache.
     let mut free: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
@@ -23,7 +26,8 @@ pub(super) fn place(block_lens: &[usize], blocks: usize, uses: &[Vec<Map>]) -> (
             let reused = free.range_mut(len..).find_map(|(&size, places)| Some((places.pop()?, size)));
             let (offset, size) = reused.unwrap_or((end, len));
             end = end.max(offset.saturating_add(size));
-            (offsets[map.buffer], held[map.buffer]) = (offset, Some(size));
+            offsets[map.buffer] = offset;
+            held[map.buffer] = Some(size);
         }
         for map in maps.iter().filter(|map| last_use[map.buffer] == time) {
             if let Some(size) = held[map.buffer].take() {

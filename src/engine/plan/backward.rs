@@ -19,38 +19,26 @@ pub(super) fn derive(recording: &mut Recording) -> (Vec<Step>, Option<Map>) {
     let forward = std::mem::take(&mut recording.steps);
     let mut learns = vec![false; recording.buffers.len()];
     for step in &forward {
-        let (maps, has_parameters) = (
-            step.maps(),
-            matches!(
-                step,
-                Step::Conv(_) | Step::Pointwise(Pointwise { affine: Affine::Bias(_) | Affine::Norm(_), .. })
-            ),
+        let Some(&y) = step.written().first() else { continue };
+        let has_parameters = matches!(
+            step,
+            Step::Conv(_) | Step::Pointwise(Pointwise { affine: Affine::Bias(_) | Affine::Norm(_), .. })
         );
-        if let Some(y) = result(step) {
-            learns[y.buffer] = has_parameters || maps.iter().any(|map| learns[map.buffer]);
-        }
+        learns[y.buffer] = has_parameters || step.maps().iter().any(|map| learns[map.buffer]);
     }
     let output = recording.outputs[0];
     let seed = recording.fresh(output);
     let mut deriver = Deriver { recording, steps: vec![], gradients: HashMap::from([(output, seed)]), learns };
     for step in forward.iter().rev() {
-        if let Some(&dy) = result(step).filter(|y| deriver.learns[y.buffer]).and_then(|y| deriver.gradients.get(&y)) {
+        if let Some(y) = step.written().first()
+            && deriver.learns[y.buffer]
+            && let Some(&dy) = deriver.gradients.get(y)
+        {
             deriver.step(step, dy);
         }
     }
     deriver.recording.steps = forward;
     (deriver.steps, Some(seed))
-}
-
-fn result(step: &Step) -> Option<Map> {
-    match step {
-        Step::Conv(conv) => Some(conv.y),
-        Step::Pointwise(step) => Some(step.y),
-        Step::Pool(pool) => Some(pool.y),
-        Step::Copy { to: y, .. } | Step::Scale { y, .. } | Step::Dropout(Dropout { y, .. }) => Some(y.map),
-        Step::Lrn { y, .. } => Some(*y),
-        _ => None,
-    }
 }
 
 impl Deriver<'_> {
@@ -101,7 +89,12 @@ impl Deriver<'_> {
             }
             Step::Dropout(dropout) => self.contribute(dropout.x, |y| Step::Dropout(Dropout { x: dy, y, ..dropout })),
             Step::Lrn { lrn, x, .. } => self.contribute(x, |dx| Step::LrnBackward { lrn, x, dy, dx }),
-            _ => {}
+            Step::Clear(_) | Step::Probe { .. } => {}
+            Step::ConvBackward { .. }
+            | Step::PointwiseBackward { .. }
+            | Step::PoolBackward { .. }
+            | Step::GateBackward { .. }
+            | Step::LrnBackward { .. } => unreachable!("the forward pass has no backward steps"),
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Affine, Conv, ConvShape, Dropout, Layout, Map, NormSlots, Parameters, Pointwise, Pool, PoolKind, Purpose};
 use super::{Route, Step, Target};
-use crate::graph::{Activation, Graph, INPUT, NodeId, Op, Shape};
+use crate::graph::{Activation, Graph, INPUT, NodeId, Norm, Op, Shape};
 use crate::text;
 
 pub(super) struct Recording {
@@ -44,6 +44,10 @@ impl Value {
     fn of(x: Map) -> Self {
         Self { x, affine: Affine::None, addend: None, owns_x: false }
     }
+
+    fn owning(x: Map) -> Self {
+        Self { owns_x: true, ..Self::of(x) }
+    }
 }
 
 struct Recorder<'a> {
@@ -69,7 +73,10 @@ pub(super) fn record(graph: &Graph, parameters: &Parameters, layout: Layout, pur
     let mut recorder = Recorder { graph, parameters, layout, is_training, out, values, activated: HashMap::new() };
 
     let mut readers: Vec<usize> = graph.consumers().iter().map(Vec::len).collect();
-    results.iter().chain(probes).for_each(|&id| readers[id] += 2);
+    // What is kept or measured counts as read twice, so that nothing fuses past it or overwrites it.
+    for &id in results.iter().chain(probes) {
+        readers[id] += 2;
+    }
     let mut slots = HashMap::new();
     for &id in probes {
         slots.entry(id).or_insert_with(Vec::new).push(recorder.out.probes_len);
@@ -88,7 +95,8 @@ pub(super) fn record(graph: &Graph, parameters: &Parameters, layout: Layout, pur
 }
 
 fn shaped(shape: &Shape, layout: Layout) -> Map {
-    let (channels, size) = (shape.channels(), shape.size());
+    let channels = shape.channels();
+    let size = shape.size();
     let gap = layout.staggered && channels.is_multiple_of(32) && size != [1, 1];
     Map { buffer: 0, channels, size, pitch: channels + usize::from(gap) }
 }
@@ -105,9 +113,10 @@ impl Recorder<'_> {
         let Value { x, affine, addend, owns_x } = value;
         let is_bare = affine == Affine::None && addend.is_none();
         let key = activation.filter(|_| is_bare && !owns_x).map(|activation| (x, activation));
-        if let Some(&done) =
-            key.and_then(|key| self.activated.get(&key)).or((is_bare && activation.is_none()).then_some(&x))
-        {
+        if is_bare && activation.is_none() {
+            return x;
+        }
+        if let Some(&done) = key.and_then(|key| self.activated.get(&key)) {
             return done;
         }
         let keeps_x =
@@ -120,91 +129,110 @@ impl Recorder<'_> {
 
     fn node(&mut self, id: NodeId) -> Value {
         let node = &self.graph.nodes[id];
-        let (first, slots) = (node.inputs[0], self.parameters.slots[id]);
+        let first = node.inputs[0];
+        let copy = |route| move |x, y| Step::Copy { from: x, to: Target::over(y), route, reversed: false };
+        let pool = |kind| move |x, y| Step::Pool(Pool { kind, x, y });
         match node.op {
-            Op::BatchNorm(norm) => {
-                let saved = self.out.saved_len;
-                self.out.saved_len += 2 * node.shape.channels();
-                let (eps, momentum) = (norm.eps as f32, norm.momentum as f32);
-                let affine = Affine::Norm(NormSlots {
-                    gamma: slots.weight,
-                    beta: slots.bias,
-                    running: slots.running,
-                    saved,
-                    eps,
-                    momentum,
-                });
-                let owns_x = self.values[first].owns_x;
-                Value { x: self.map(first), affine, addend: None, owns_x }
-            }
-            Op::Add => node.inputs[1..].iter().fold(self.values[first], |sum, &other| {
-                // A long sum rides on each term's own batch norm in turn, rather than taking a pass for each addition.
-                let term = self.values[other];
-                if (sum.addend.is_some() || sum.affine == Affine::None)
-                    && term.affine != Affine::None
-                    && term.addend.is_none()
-                {
-                    return Value { addend: Some(self.finish(sum, None)), ..term };
-                }
-                let addend = Some(self.map(other));
-                let sum = if sum.addend.is_some() { Value::of(self.finish(sum, None)) } else { sum };
-                Value { addend, ..sum }
-            }),
+            Op::Conv(_) | Op::Linear(_) => self.convolution(id),
+            Op::BatchNorm(norm) => self.batch_norm(id, norm),
+            Op::Add => node.inputs[1..].iter().fold(self.values[first], |sum, &term| self.add(sum, term)),
             Op::Activation(activation) => {
                 if self.values[first].addend.is_some() && !output_tells_slope(activation) {
                     self.map(first);
                 }
                 Value::of(self.finish(self.values[first], Some(activation)))
             }
-            Op::Dropout(p) | Op::StochasticDepth(p) if p == 0.0 || !self.is_training => self.values[first],
-            Op::Flatten if self.graph.input_of(id).size() == [1, 1] => self.values[first],
-            _ => {
-                let inputs: Vec<Map> = node.inputs.iter().map(|&input| self.map(input)).collect();
-                let y = self.out.fresh(shaped(&node.shape, self.layout));
-                self.emit(id, &inputs, y);
-                let has_bias = node.op.as_conv().is_some_and(|conv| conv.bias.present);
-                let affine = if has_bias { Affine::Bias(slots.bias) } else { Affine::None };
-                Value { x: y, affine, addend: None, owns_x: true }
+            Op::MaxPool(window) => {
+                let winners = self.is_training.then(|| self.out.fresh(shaped(&node.shape, self.layout)));
+                self.one_step(id, pool(PoolKind::Max { window, winners }))
             }
+            Op::AvgPool { window, count_include_pad } => {
+                self.one_step(id, pool(PoolKind::Average { window, count_include_pad }))
+            }
+            Op::AdaptiveAvgPool(_) => self.one_step(id, pool(PoolKind::Adaptive)),
+            Op::LocalResponseNorm(lrn) => self.one_step(id, |x, y| Step::Lrn { lrn, x, y }),
+            Op::Scale => {
+                let (inputs, y) = self.operands(id);
+                self.out.steps.push(Step::Scale { x: inputs[0], gate: inputs[1], y: Target::over(y) });
+                Value::owning(y)
+            }
+            Op::Dropout(p) | Op::StochasticDepth(p) if p == 0.0 || !self.is_training => self.values[first],
+            Op::Dropout(p) | Op::StochasticDepth(p) => {
+                let per_sample = matches!(node.op, Op::StochasticDepth(_));
+                let key = text::seed_from(0, &node.path) as u32;
+                self.one_step(id, |x, y| Step::Dropout(Dropout { x, y: Target::over(y), p: p as f32, per_sample, key }))
+            }
+            Op::Flatten if self.graph.input_of(id).size() == [1, 1] => self.values[first],
+            Op::Flatten => self.one_step(id, copy(Route::Flatten)),
+            Op::Slice { start, channels } => {
+                self.one_step(id, copy(Route::Channels { from: start, to: 0, count: channels }))
+            }
+            Op::Shuffle { groups } => self.one_step(id, copy(Route::Shuffle { groups })),
+            Op::Pad(pad) => {
+                let (inputs, y) = self.operands(id);
+                self.out.steps.extend([Step::Clear(y), copy(Route::Pad(pad))(inputs[0], y)]);
+                Value::owning(y)
+            }
+            Op::Concat => {
+                let (inputs, y) = self.operands(id);
+                let mut to = 0;
+                for input in inputs {
+                    self.out.steps.push(copy(Route::Channels { from: 0, to, count: input.channels })(input, y));
+                    to += input.channels;
+                }
+                Value::owning(y)
+            }
+            Op::Input | Op::Opaque(_) => unreachable!("a graph with such a layer is refused as not runnable"),
         }
     }
 
-    /// The steps of a node that writes a map of its own.
-    fn emit(&mut self, id: NodeId, inputs: &[Map], y: Map) {
-        let (node, x) = (&self.graph.nodes[id], inputs[0]);
-        let copy = |from, route| Step::Copy { from, to: Target::over(y), route, reversed: false };
-        let pool = |kind| Step::Pool(Pool { kind, x, y });
-        let step = match node.op {
-            Op::MaxPool(window) => pool(PoolKind::Max { window, winners: self.is_training.then(|| self.out.fresh(y)) }),
-            Op::AvgPool { window, count_include_pad } => pool(PoolKind::Average { window, count_include_pad }),
-            Op::AdaptiveAvgPool(_) => pool(PoolKind::Adaptive),
-            Op::LocalResponseNorm(lrn) => Step::Lrn { lrn, x, y },
-            Op::Scale => Step::Scale { x, gate: inputs[1], y: Target::over(y) },
-            Op::Dropout(p) | Op::StochasticDepth(p) => {
-                let (per_sample, key) =
-                    (matches!(node.op, Op::StochasticDepth(_)), text::seed_from(0, &node.path) as u32);
-                Step::Dropout(Dropout { x, y: Target::over(y), p: p as f32, per_sample, key })
-            }
-            Op::Flatten => copy(x, Route::Flatten),
-            Op::Slice { start, channels } => copy(x, Route::Channels { from: start, to: 0, count: channels }),
-            Op::Shuffle { groups } => copy(x, Route::Shuffle { groups }),
-            Op::Pad(pad) => {
-                self.out.steps.push(Step::Clear(y));
-                copy(x, Route::Pad(pad))
-            }
-            Op::Concat => {
-                let mut to = 0;
-                for &input in inputs {
-                    self.out.steps.push(copy(input, Route::Channels { from: 0, to, count: input.channels }));
-                    to += input.channels;
-                }
-                return;
-            }
-            _ => {
-                let Some(shape) = ConvShape::of(self.graph, id) else { return };
-                Step::Conv(Conv { shape, weights: self.parameters.slots[id].weight, x, y })
-            }
-        };
-        self.out.steps.push(step);
+    /// A node's finished inputs, and a new map for its result.
+    fn operands(&mut self, id: NodeId) -> (Vec<Map>, Map) {
+        let node = &self.graph.nodes[id];
+        let inputs = node.inputs.iter().map(|&input| self.map(input)).collect();
+        (inputs, self.out.fresh(shaped(&node.shape, self.layout)))
+    }
+
+    /// For a node that is one step from its input to a map of its own.
+    fn one_step(&mut self, id: NodeId, step: impl FnOnce(Map, Map) -> Step) -> Value {
+        let (inputs, y) = self.operands(id);
+        self.out.steps.push(step(inputs[0], y));
+        Value::owning(y)
+    }
+
+    fn convolution(&mut self, id: NodeId) -> Value {
+        let slots = self.parameters.slots[id];
+        let shape = ConvShape::of(self.graph, id).expect("a convolution has a shape");
+        let value = self.one_step(id, |x, y| Step::Conv(Conv { shape, weights: slots.weight, x, y }));
+        let has_bias = self.graph.nodes[id].op.as_conv().is_some_and(|conv| conv.bias.present);
+        if has_bias { Value { affine: Affine::Bias(slots.bias), ..value } } else { value }
+    }
+
+    fn batch_norm(&mut self, id: NodeId, norm: Norm) -> Value {
+        let node = &self.graph.nodes[id];
+        let slots = self.parameters.slots[id];
+        let affine = Affine::Norm(NormSlots {
+            gamma: slots.weight,
+            beta: slots.bias,
+            running: slots.running,
+            saved: self.out.saved_len,
+            eps: norm.eps as f32,
+            momentum: norm.momentum as f32,
+        });
+        self.out.saved_len += 2 * node.shape.channels();
+        let owns_x = self.values[node.inputs[0]].owns_x;
+        Value { x: self.map(node.inputs[0]), affine, addend: None, owns_x }
+    }
+
+    fn add(&mut self, sum: Value, other: NodeId) -> Value {
+        // A long sum rides on each term's own batch norm in turn, rather than taking a pass for each addition.
+        let term = self.values[other];
+        let term_has_room = term.affine != Affine::None && term.addend.is_none();
+        if term_has_room && (sum.addend.is_some() || sum.affine == Affine::None) {
+            return Value { addend: Some(self.finish(sum, None)), ..term };
+        }
+        let addend = Some(self.map(other));
+        let sum = if sum.addend.is_some() { Value::of(self.finish(sum, None)) } else { sum };
+        Value { addend, ..sum }
     }
 }

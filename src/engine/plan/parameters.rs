@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::graph::{Graph, NodeId, Op, Role, TensorSpec, Window};
+use crate::graph::{Conv, Graph, Linear, NodeId, Op, Role, TensorSpec, Window};
 
 /// Output channels whose weights are stored side by side.
 pub const PANEL: usize = 8;
@@ -23,7 +23,8 @@ pub struct ConvShape {
 impl ConvShape {
     pub fn of(graph: &Graph, id: NodeId) -> Option<Self> {
         let conv = graph.nodes[id].op.as_conv()?;
-        let (inputs, outputs) = (graph.input_of(id).channels() / conv.groups, conv.out / conv.groups);
+        let inputs = graph.input_of(id).channels() / conv.groups;
+        let outputs = conv.out / conv.groups;
         let depthwise = conv.groups > 1 && inputs == 1 && outputs == 1;
         let (groups, outputs) = if depthwise { (1, conv.out) } else { (conv.groups, outputs) };
         Some(Self { window: conv.window, groups, inputs, outputs, depthwise })
@@ -51,12 +52,15 @@ impl ConvShape {
 
     /// Calls `visit` with each weight's index in PyTorch's order and in ours.
     fn each_weight(&self, mut visit: impl FnMut(usize, usize)) {
-        let (taps, mut theirs) = (self.window.taps(), 0);
+        let taps = self.window.taps();
+        let mut theirs = 0;
         for group in 0..self.groups {
             for output in 0..self.outputs {
                 let start = group * self.group_len() + output / PANEL * self.panel_len() + output % PANEL;
                 for input in 0..self.inputs {
-                    (0..taps).for_each(|tap| visit(theirs + tap, start + tap * self.tap_len() + input * PANEL));
+                    for tap in 0..taps {
+                        visit(theirs + tap, start + tap * self.tap_len() + input * PANEL);
+                    }
                     theirs += taps;
                 }
             }
@@ -84,28 +88,40 @@ pub struct Parameters {
 impl Parameters {
     pub fn new(graph: &Graph) -> Self {
         let convs: Vec<_> = (0..graph.nodes.len()).map(|id| ConvShape::of(graph, id)).collect();
-        let (mut len, mut running_len) = (0_usize, 0);
-        let take = |total: &mut usize, count: usize| std::mem::replace(total, total.saturating_add(count));
-        let slots = graph.nodes.iter().zip(&convs).map(|(node, conv)| {
+        let mut len = 0_usize;
+        let mut running_len = 0;
+        let mut slots = Vec::with_capacity(convs.len());
+        for (node, conv) in graph.nodes.iter().zip(&convs) {
             let channels = node.shape.channels();
-            let [weight, bias, running] = match (conv, &node.op) {
-                (Some(conv), op) => {
-                    [conv.weights_len(), op.as_conv().map_or(0, |op| channels * usize::from(op.bias.present)), 0]
+            let [weights, biases, running] = match node.op {
+                Op::Conv(Conv { bias, .. }) | Op::Linear(Linear { bias, .. }) => {
+                    // A GPU reads weights four at a time. The gap holds zeros that never get a gradient.
+                    len = len.saturating_add(3) & !3;
+                    [conv.map_or(0, |conv| conv.weights_len()), if bias.present { channels } else { 0 }, 0]
                 }
-                (None, Op::BatchNorm(_)) => [channels, channels, 2 * channels],
-                _ => [0; 3],
+                Op::BatchNorm(_) => [channels, channels, 2 * channels],
+                Op::Input
+                | Op::LocalResponseNorm(_)
+                | Op::Activation(_)
+                | Op::MaxPool(_)
+                | Op::AvgPool { .. }
+                | Op::AdaptiveAvgPool(_)
+                | Op::Flatten
+                | Op::Dropout(_)
+                | Op::StochasticDepth(_)
+                | Op::Add
+                | Op::Concat
+                | Op::Scale
+                | Op::Slice { .. }
+                | Op::Shuffle { .. }
+                | Op::Pad(_)
+                | Op::Opaque(_) => [0; 3],
             };
-            if conv.is_some() {
-                // A GPU reads weights four at a time. The gap holds zeros that never get a gradient.
-                len = len.saturating_add(3) & !3;
-            }
-            Slots {
-                weight: take(&mut len, weight),
-                bias: take(&mut len, bias),
-                running: take(&mut running_len, running),
-            }
-        });
-        let slots = slots.collect();
+            let bias = len.saturating_add(weights);
+            slots.push(Slots { weight: len, bias, running: running_len });
+            len = bias.saturating_add(biases);
+            running_len = running.saturating_add(running_len);
+        }
         Self { len, running_len, slots, convs }
     }
 
@@ -116,7 +132,8 @@ impl Parameters {
 
     /// Calls `visit` with each element's index in PyTorch's layout and in the buffer that its role belongs to.
     pub fn each_element(&self, tensor: &TensorSpec, mut visit: impl FnMut(usize, usize)) {
-        let (slots, len) = (self.slots[tensor.node], tensor.shape[0]);
+        let slots = self.slots[tensor.node];
+        let len = tensor.shape[0];
         let start = match (tensor.role, self.convs[tensor.node]) {
             (Role::Weight, Some(conv)) => return conv.each_weight(|theirs, ours| visit(theirs, slots.weight + ours)),
             (Role::Weight, None) => slots.weight,
@@ -124,6 +141,8 @@ impl Parameters {
             (Role::RunningMean, _) => slots.running,
             (Role::RunningVar, _) => slots.running + len,
         };
-        (0..len).for_each(|index| visit(index, start + index));
+        for index in 0..len {
+            visit(index, start + index);
+        }
     }
 }

@@ -174,6 +174,13 @@ pub enum PoolKind {
 }
 
 impl Pool {
+    pub fn winners(&self) -> Option<Map> {
+        match self.kind {
+            PoolKind::Max { winners, .. } => winners,
+            PoolKind::Average { .. } | PoolKind::Adaptive => None,
+        }
+    }
+
     /// Along `axis`, the input positions under output position `out`, and what an average divides by.
     pub fn reach(&self, axis: usize, out: usize) -> (Vec<usize>, usize) {
         let side = self.x.size[axis];
@@ -187,7 +194,7 @@ impl Pool {
             PoolKind::Average { count_include_pad: true, .. } => {
                 window.kernel[axis].min(padded - out * window.stride[axis])
             }
-            _ => sources.len(),
+            PoolKind::Average { .. } | PoolKind::Max { .. } | PoolKind::Adaptive => sources.len(),
         };
         (sources, divisor)
     }
@@ -242,7 +249,7 @@ impl Route {
                     |axis: usize, at: usize| at.checked_add_signed(pad.size[axis][0]).filter(|&at| at < to.size[axis]);
                 Some((moved(0, index / from.size[1])? * to.size[1] + moved(1, index % from.size[1])?) * to.pitch)
             }
-            _ => Some(index * to.pitch),
+            Self::Channels { .. } | Self::Shuffle { .. } => Some(index * to.pitch),
         };
         let channel = |index: usize| match self {
             Self::Channels { from, to, count } => {
@@ -260,9 +267,30 @@ impl Route {
 }
 
 impl Step {
+    /// The maps that the step changes, its result first.
+    pub fn written(&self) -> Vec<Map> {
+        match *self {
+            Self::Conv(Conv { y, .. })
+            | Self::Pointwise(Pointwise { y, .. })
+            | Self::Lrn { y, .. }
+            | Self::Clear(y) => {
+                vec![y]
+            }
+            Self::Pool(pool) => [pool.y].into_iter().chain(pool.winners()).collect(),
+            Self::ConvBackward { dx, .. } => dx.iter().map(|dx| dx.map).collect(),
+            Self::PointwiseBackward { dy, dx, .. } => dx.iter().map(|dx| dx.map).chain([dy]).collect(),
+            Self::PoolBackward { dx: to, .. }
+            | Self::Copy { to, .. }
+            | Self::Scale { y: to, .. }
+            | Self::GateBackward { dgate: to, .. }
+            | Self::Dropout(Dropout { y: to, .. })
+            | Self::LrnBackward { dx: to, .. } => vec![to.map],
+            Self::Probe { .. } => Vec::new(),
+        }
+    }
+
     /// Every map whose memory the step touches.
     pub fn maps(&self) -> Vec<Map> {
-        let winners = |pool: Pool| if let PoolKind::Max { winners, .. } = pool.kind { winners } else { None };
         let (always, sometimes) = match *self {
             Self::Conv(Conv { x, y, .. }) | Self::Lrn { x, y, .. } => (vec![x, y], None),
             Self::ConvBackward { conv, dy, dx } => (vec![conv.x, dy], dx.map(|dx| dx.map)),
@@ -272,8 +300,8 @@ impl Step {
                 let y = if let Slope::OfOutput(_, y) = slope { Some(y) } else { None };
                 ([Some(dy), reads_x.then_some(x), y].into_iter().flatten().collect(), dx.map(|dx| dx.map))
             }
-            Self::Pool(pool) => (vec![pool.x, pool.y], winners(pool)),
-            Self::PoolBackward { pool, dy, dx } => (vec![dy, dx.map], winners(pool)),
+            Self::Pool(pool) => (vec![pool.x, pool.y], pool.winners()),
+            Self::PoolBackward { pool, dy, dx } => (vec![dy, dx.map], pool.winners()),
             Self::Copy { from: x, to: y, .. } | Self::Dropout(Dropout { x, y, .. }) => (vec![x, y.map], None),
             Self::Clear(x) | Self::Probe { x, .. } => (vec![x], None),
             Self::Scale { x, gate: other, y: to }

@@ -6,14 +6,16 @@ use itertools::Itertools;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use super::{assert_close, doubles, networks, sgd};
-use crate::engine::gpu::Gpu;
+use super::{TOLERANCE, assert_within, doubles, networks, sgd};
 #[cfg(feature = "cuda")]
-use crate::engine::gpu::card::Card;
+use crate::engine::cuda::{card::Card, context::Context, inventory::Identity};
+use crate::engine::gpu::Gpu;
+use crate::engine::gpu::driver::Driver;
 use crate::engine::gpu::emulator::{Emulator, kernel_count};
+use crate::engine::gpu::tiles::{Precision, Tile};
 use crate::engine::trainer::Trainer;
 use crate::engine::{Batch, Engine, Images, Pick, Setup, initial_weights, open_cpu};
-use crate::graph::{Graph, Weights};
+use crate::graph::{Graph, Role, TensorSpec, Weights};
 use crate::run::{Optimizer, Settings};
 
 const SAMPLES: usize = 50;
@@ -22,19 +24,33 @@ fn card() -> Option<usize> {
     std::env::var("CNN_TUI_TEST_CARD").ok().map(|index| index.parse().expect("a GPU's index"))
 }
 
+#[cfg(feature = "cuda")]
+fn open_card(index: usize) -> Card {
+    Card::new(Context::get(&Identity::of(index).unwrap()).unwrap())
+}
+
 /// A real card is given the emulator's size, so that these small networks reach every kernel there too.
-fn engine_on(emulator: Emulator, setup: &Setup) -> Box<dyn Engine> {
+fn engine_with(emulator: Emulator, precision: Precision, tiles: &'static [Tile], setup: &Setup) -> Box<dyn Engine> {
+    fn on<D: Driver + 'static>(mut gpu: Gpu<D>, tiles: &'static [Tile], setup: &Setup) -> Box<dyn Engine> {
+        gpu.tiles = tiles;
+        Box::new(Trainer::new(gpu, setup).unwrap())
+    }
     match card() {
         #[cfg(feature = "cuda")]
         Some(index) => {
-            let mut card = Card::open(index).unwrap();
-            card.processors = emulator.processors;
-            Box::new(Trainer::new(Gpu::new(card), setup).unwrap())
+            let mut card = open_card(index);
+            card.abilities.processors = emulator.abilities.processors;
+            let tiles = if card.abilities.is_ampere_or_later() { tiles } else { Precision::Fp32.tiles() };
+            on(Gpu::new(card, precision), tiles, setup)
         }
         #[cfg(not(feature = "cuda"))]
         Some(_) => panic!("a real card needs the `cuda` feature"),
-        None => Box::new(Trainer::new(Gpu::new(emulator), setup).unwrap()),
+        None => on(Gpu::new(emulator, precision), tiles, setup),
     }
+}
+
+fn engine_on(emulator: Emulator, setup: &Setup) -> Box<dyn Engine> {
+    engine_with(emulator, Precision::Fp32, Precision::Fp32.tiles(), setup)
 }
 
 /// The number of multiprocessors decides which kernels a layer gets, and how its sums are cut.
@@ -50,7 +66,8 @@ fn random_bytes(graph: &Graph, samples: usize) -> Images {
 
 /// Trains for two steps and then predicts, and names every figure that came of it.
 fn figures(engine: &mut dyn Engine, graph: &Graph, settings: &Settings, images: &Images) -> Vec<(String, Vec<f32>)> {
-    let (mut random, mut found) = (Pcg64Mcg::seed_from_u64(6), Vec::new());
+    let mut random = Pcg64Mcg::seed_from_u64(6);
+    let mut found = Vec::new();
     engine.load(&initial_weights(graph, 0, Weights::new())).unwrap();
     for step in 1..=2 {
         let pick = |_| Pick {
@@ -73,24 +90,37 @@ fn figures(engine: &mut dyn Engine, graph: &Graph, settings: &Settings, images: 
     found
 }
 
-fn hold_against_cpu(emulator: &Emulator, name: &str, graph: Graph, settings: &Settings) {
-    let (images, setup) = (random_bytes(&graph, SAMPLES), Setup::training(Arc::new(graph), settings));
-    let [ours, theirs] = [engine_on(emulator.clone(), &setup), open_cpu(&setup, None).unwrap()]
-        .map(|mut engine| figures(engine.as_mut(), &setup.graph, settings, &images));
+fn hold_against_cpu(mut engine: Box<dyn Engine>, setup: &Setup, settings: &Settings, tolerance: f64, name: &str) {
+    let images = random_bytes(&setup.graph, SAMPLES);
+    let ours = figures(engine.as_mut(), &setup.graph, settings, &images);
+    let theirs = figures(open_cpu(setup, None).unwrap().as_mut(), &setup.graph, settings, &images);
     for ((what, got), (_, want)) in ours.iter().zip_eq(&theirs) {
-        assert_close(got, &doubles(want), &format!("{what} of {name}"));
+        assert_within(tolerance, got, &doubles(want), &format!("{what} of {name}"));
     }
 }
 
 #[test]
 fn every_kernel_trains_as_the_cpu_does() {
-    let (small, large) = (Emulator::new(2), Emulator::new(132));
-    for (name, graph) in networks::tiled_convolutions() {
-        hold_against_cpu(&small, &name, graph, &sgd(35));
+    let small = Emulator::new(2);
+    let large = Emulator::new(132);
+    for (precision, tolerance) in [(Precision::Fp32, TOLERANCE), (Precision::Tf32, 4e-3)] {
+        let hold = |tiles: &'static [Tile], name: &str, graph: Graph| {
+            let setup = Setup::training(Arc::new(graph), &sgd(35));
+            let engine = engine_with(small.clone(), precision, tiles, &setup);
+            hold_against_cpu(engine, &setup, &sgd(35), tolerance, name);
+        };
+        for tile in precision.tiles() {
+            let graph = networks::wrapped([123, 4, 3], "conv: {out: 118, kernel: [2, 1]}").unwrap();
+            hold(std::slice::from_ref(tile), tile.forward, graph);
+        }
+        for (name, graph) in networks::tiled_convolutions() {
+            hold(precision.tiles(), &format!("{name} in {precision:?}"), graph);
+        }
     }
     let clipped = Settings { clip: 0.5, weight_decay: 0.1, ..sgd(37) };
+    let setup = Setup::training(Arc::new(networks::every_layer()), &clipped);
     for emulator in [&small, &large] {
-        hold_against_cpu(emulator, "every layer", networks::every_layer(), &clipped);
+        hold_against_cpu(engine_on(emulator.clone(), &setup), &setup, &clipped, TOLERANCE, "every layer");
     }
     if card().is_none() {
         let launched = &*small.launched.borrow() | &*large.launched.borrow();
@@ -99,11 +129,32 @@ fn every_kernel_trains_as_the_cpu_does() {
 }
 
 #[test]
+fn scales_are_set_and_their_gradients_taken_as_on_the_cpu() {
+    let setup = Setup::training(Arc::new(networks::wrapped([5, 3, 3], "batch_norm, tanh").unwrap()), &sgd(8));
+    let images = random_bytes(&setup.graph, SAMPLES);
+    let is_scale = |spec: &TensorSpec| spec.role == Role::Weight && spec.shape.len() == 1;
+    let scales = setup.graph.tensors().into_iter().filter(is_scale).collect_vec();
+    let [ours, theirs] = [engine(&setup, 0), open_cpu(&setup, None).unwrap()].map(|mut engine| {
+        engine.load(&initial_weights(&setup.graph, 0, Weights::new())).unwrap();
+        engine.fill(&scales, &[0.25]).unwrap();
+        assert_eq!(engine.weights(false).unwrap()[&scales[0].name].values, [0.25; 5]);
+        let picks = (0..8).map(Pick::plain).collect_vec();
+        engine.differentiate(&Batch { images: &images, picks: &picks, labels: &[1; 8], seed: 0 }, false).unwrap();
+        let sums = engine.take_gradient_sums(&scales).unwrap();
+        assert_eq!(engine.take_gradient_sums(&scales).unwrap(), [0.0]);
+        sums
+    });
+    assert_ne!(ours, [0.0]);
+    assert_within(TOLERANCE, &ours, &doubles(&theirs), "the sum");
+}
+
+#[test]
 fn adam_moves_as_on_the_cpu() {
     for optimizer in [Optimizer::Adam, Optimizer::AdamW] {
         let graph = networks::wrapped([5, 3, 3], "tanh").unwrap();
         let settings = Settings { optimizer, weight_decay: 0.5, ..sgd(8) };
-        hold_against_cpu(&Emulator::new(132), &format!("{optimizer:?}"), graph, &settings);
+        let setup = Setup::training(Arc::new(graph), &settings);
+        hold_against_cpu(engine(&setup, 0), &setup, &settings, TOLERANCE, &format!("{optimizer:?}"));
     }
 }
 
@@ -119,7 +170,8 @@ fn runs_repeat_bit_for_bit_even_side_by_side() {
 #[test]
 fn data_that_does_not_fit_is_sent_a_batch_at_a_time() {
     let setup = Setup::training(Arc::new(networks::wrapped([2, 4, 4], "relu").unwrap()), &sgd(8));
-    let (mut cramped, images) = (Emulator::new(2), random_bytes(&setup.graph, 4000));
+    let mut cramped = Emulator::new(2);
+    let images = random_bytes(&setup.graph, 4000);
     cramped.free_memory = 100_000;
     let [sent, resident] = [cramped, Emulator::new(2)]
         .map(|emulator| figures(engine_on(emulator, &setup).as_mut(), &setup.graph, &sgd(8), &images));
@@ -142,7 +194,9 @@ fn too_little_memory_names_a_batch_that_fits() {
     let graph = Arc::new(networks::wrapped([8, 16, 16], "relu").unwrap());
     let mut cramped = Emulator::new(2);
     cramped.free_memory = 4 << 20;
-    let start = |batch| Trainer::new(Gpu::new(cramped.clone()), &Setup::training(graph.clone(), &sgd(batch))).map(drop);
+    let start = |batch| {
+        Trainer::new(Gpu::new(cramped.clone(), Precision::Fp32), &Setup::training(graph.clone(), &sgd(batch))).map(drop)
+    };
     let refusal = start(4096).unwrap_err().to_string();
     let named: usize = refusal.split_once("(--batch ").expect(&refusal).1.trim_end_matches(')').parse().unwrap();
     assert!(start(named).is_ok() && start(2 * named).is_err(), "{refusal}");
@@ -154,10 +208,10 @@ fn too_little_memory_names_a_batch_that_fits() {
 fn a_run_gives_its_memory_back() {
     use crate::engine::kernels::Kernels;
 
-    // This one keeps the card open, as another run in the explorer would.
-    let witness = Gpu::new(Card::open(card().expect("CNN_TUI_TEST_CARD names the GPU")).unwrap());
+    let witness = Gpu::new(open_card(card().expect("CNN_TUI_TEST_CARD names the GPU")), Precision::Fp32);
     let graph = networks::wrapped([64, 64, 64], "batch_norm, relu, adaptive_avg_pool: 1").unwrap();
-    let (images, setup) = (random_bytes(&graph, SAMPLES), Setup::training(Arc::new(graph), &sgd(128)));
+    let images = random_bytes(&graph, SAMPLES);
+    let setup = Setup::training(Arc::new(graph), &sgd(128));
     let free_during_a_run = || {
         let mut engine = engine(&setup, 0);
         figures(engine.as_mut(), &setup.graph, &sgd(128), &images);

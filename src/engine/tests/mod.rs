@@ -17,12 +17,22 @@ use crate::graph::{Graph, OPTIMIZER_PREFIX, Role, Weights};
 use crate::run::{Optimizer, Settings};
 
 const DROPOUT_SEED: u32 = 77;
+/// Of a whole tensor's norm.
+const TOLERANCE: f64 = 1e-4;
+
+/// Asked of the processor and not of the engine, so that an engine that does not open fails its tests.
+fn instruction_sets() -> Vec<&'static str> {
+    #[cfg(target_arch = "x86_64")]
+    let wide = [("avx512", is_x86_feature_detected!("avx512vl")), ("avx2", is_x86_feature_detected!("avx2"))];
+    #[cfg(not(target_arch = "x86_64"))]
+    let wide = [("neon", cfg!(target_arch = "aarch64"))];
+    wide.into_iter().filter(|&(_, is_there)| is_there).map(|(set, _)| set).chain(["scalar"]).collect()
+}
 
 /// One engine for each instruction set that this processor has, on differing numbers of threads, and one on a GPU.
 fn engines(setup: &Setup, case: usize) -> Vec<Box<dyn Engine>> {
-    let sets = ["avx512", "avx2", "neon", "scalar"].into_iter().enumerate();
-    let engines = sets.filter_map(|(nth, set)| {
-        open_cpu(&Setup { threads: Some(1 + (case + nth) % 3), ..setup.clone() }, Some(set)).ok()
+    let engines = instruction_sets().into_iter().enumerate().map(|(nth, set)| {
+        open_cpu(&Setup { threads: Some(1 + (case + nth) % 3), ..setup.clone() }, Some(set)).expect(set)
     });
     #[cfg(unix)]
     let engines = engines.chain([gpu::engine(setup, case)]);
@@ -43,9 +53,14 @@ fn norm(values: impl IntoIterator<Item = f64>) -> f64 {
 
 #[track_caller]
 fn assert_close(got: &[f32], want: &[f64], what: &str) {
+    assert_within(TOLERANCE, got, want, what);
+}
+
+#[track_caller]
+fn assert_within(tolerance: f64, got: &[f32], want: &[f64], what: &str) {
     assert_eq!(got.len(), want.len(), "{what}");
     let error = norm(got.iter().zip(want).map(|(&got, want)| f64::from(got) - want));
-    assert!(error <= 1e-4 * norm(want.iter().copied()) + 1e-6, "{what}: off by {error:e}");
+    assert!(error <= tolerance * norm(want.iter().copied()) + 1e-6, "{what}: off by {error:e}");
 }
 
 /// Random weights, inputs and labels, with the twin's answers for them.
@@ -97,8 +112,8 @@ impl Case {
 
     fn hold(&self, engine: &mut dyn Engine, name: &str) {
         let what = |part: &str| format!("{part} of {name}");
-        let (images, picks) =
-            (Images::Floats(self.input.clone().into()), (0..self.labels.len()).map(Pick::plain).collect_vec());
+        let images = Images::Floats(self.input.clone().into());
+        let picks = (0..self.labels.len()).map(Pick::plain).collect_vec();
         let output = self.graph.outputs[0];
         engine.load(&self.weights).unwrap();
         assert_close(&engine.infer(&images, &picks).unwrap()[0], &self.predicted[output].data, &what("predictions"));
@@ -131,7 +146,6 @@ fn hold_all(networks: Vec<(String, Graph)>, batches: &[usize]) {
         let batch = batches[nth % batches.len()];
         let case = Case::new(graph, batch, nth as u64);
         let engines = engines(&Setup::training(case.graph.clone(), &sgd(batch)), nth);
-        assert!(!engines.is_empty());
         for mut engine in engines {
             let name = format!("{name} at batch {batch} on {}", engine.describe());
             case.hold(engine.as_mut(), &name);

@@ -74,6 +74,7 @@ pub fn tiled_convolutions() -> Vec<(String, Graph)> {
         ([43, 5, 6], "conv: {out: 91, kernel: [3, 2], stride: [2, 1], dilation: [1, 2], padding: [2, 0]}"),
         ([88, 3, 5], "conv: {out: 94, kernel: [1, 2], dilation: 2, padding: [1, 3], groups: 2}"),
         ([93, 2, 2], "conv: {out: 50, kernel: 1}"),
+        ([29, 8, 7], "conv: {out: 30, kernel: 3, stride: 2, padding: 1}"),
     ])
 }
 

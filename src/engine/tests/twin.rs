@@ -83,9 +83,11 @@ pub fn forward(graph: &Graph, tensors: &Tensors, input: &Values, training: Optio
 
 fn layer(graph: &Graph, id: NodeId, tensors: &Tensors, values: &[Values], training: Option<u32>) -> Values {
     let node = &graph.nodes[id];
-    let (input, [channels, height, width]) = (&values[node.inputs[0]], node.shape.chw());
+    let input = &values[node.inputs[0]];
+    let [channels, height, width] = node.shape.chw();
     let tensor = |suffix: &str| tensors.get(&format!("{}.{suffix}", node.path)).map_or(&[][..], Vec::as_slice);
-    let (weight, bias) = (tensor("weight"), tensor("bias"));
+    let weight = tensor("weight");
+    let bias = tensor("bias");
     let statistics = |c: usize| match training {
         Some(_) => mean_and_variance(input.channel(c)),
         None => (tensor("running_mean")[c], tensor("running_var")[c]),

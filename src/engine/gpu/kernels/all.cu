@@ -1,10 +1,18 @@
 // Every kernel, as one module. build.rs compiles it for the GPU, and ../emulator.cpp includes it for the host.
 
+#ifdef __CUDACC__
+#include "hardware.cuh"
+#endif
+
 #include "common.cuh"
+#include "slabs.cuh"
+#include "sweep.cuh"
 
 #include "buffers.cuh"
-#include "conv.cuh"
-#include "conv_gradient.cuh"
+#include "conv_depthwise.cuh"
+#include "conv_direct.cuh"
+#include "conv_tiled.cuh"
 #include "elementwise.cuh"
+#include "loss.cuh"
 #include "pointwise.cuh"
 #include "pool.cuh"

@@ -1,6 +1,6 @@
 // Bias or batch norm, the shortcut and the activation in one pass, and the statistics that they need.
 //
-// The grid is channels by slices of the rows. With one slice, a block sums its channel and then applies the result, in
+// The grid is channels by slices of the columns. With one slice, a block sums its channel and then applies the result, in
 // one launch. With more, a first launch leaves each slice's sums, and every block of a second adds them up for itself.
 
 enum Stage : int { WHOLE, START, FINISH };
@@ -46,50 +46,82 @@ INLINE float through_input(Activation activation, float x, float gradient) {
     }
 }
 
-template <class Visit> INLINE void each_own_row(Map map, Visit visit) {
-    const int rows = map.rows(), step = gridDim.y * BLOCK_VECTORS;
-    for (int row = blockIdx.y * BLOCK_VECTORS + block_vector(); row < rows; row += step) visit(row);
+// The quads that a thread has in flight at once.
+constexpr int AHEAD = 4;
+
+// A pass that sums goes from the last column to the first, and one that applies comes back, so that each starts on
+// what the cache still holds.
+enum class Order { Summing, Applying };
+
+// Calls `load` with each offset of this thread's share of the block's channel, and then `use` with the offset, its
+// quad within the batch, and what was loaded.
+template <Order ORDER, class Load, class Use> INLINE void each_own_quad(Map map, Load load, Use use) {
+    const int rounds = div_ceil(map.columns(), gridDim.y * AHEAD * THREADS);
+    ROLLED for (int nth = 0; nth < rounds; nth++) {
+        const int round = ORDER == Order::Summing ? rounds - 1 - nth : nth;
+        const int first = (round * gridDim.y + blockIdx.y) * AHEAD * THREADS + threadIdx.x;
+        unsigned offsets[AHEAD];
+        int quads[AHEAD];
+        decltype(load(0u)) loaded[AHEAD];
+        EACH(n, AHEAD) {
+            unsigned pixel = first + n * THREADS;
+            quads[n] = take(pixel, map.quads());
+            offsets[n] = (pixel * map.channels + blockIdx.x) * map.quads() + quads[n];
+            if (first + n * THREADS < map.columns()) loaded[n] = load(offsets[n]);
+        }
+        EACH(n, AHEAD) if (first + n * THREADS < map.columns()) use(offsets[n], quads[n], loaded[n]);
+    }
 }
+
+INLINE Quad quad_if_given(Map map, unsigned offset) { return map.data ? map.data[offset] : Quad{}; }
+
+struct Three {
+    Quad first, second, third;
+};
 
 // The one thread that writes a channel's own results.
 INLINE bool leads_channel() { return blockIdx.y == 0 && threadIdx.x == 0; }
 
-// Turns this thread's sums into the channel's, and tells whether they are complete. There are at most 256 slices.
-INLINE bool complete(Sums &sums, Stage stage, Sums *slices) {
-    slices += blockIdx.x * gridDim.y;
-    if (stage == FINISH && threadIdx.x < gridDim.y) sums = slices[threadIdx.x];
-    sums = block_sum(sums);
-    if (stage == START && threadIdx.x == 0) slices[blockIdx.y] = sums;
+// Turns this thread's two sums into the channel's, and tells whether they are complete. There are at most 256 slices.
+// The sums are added up as a tree, which keeps single precision enough.
+INLINE bool complete(float (&sums)[2], Stage stage, float *slices) {
+    slices += 2 * blockIdx.x * gridDim.y;
+    if (stage == FINISH && threadIdx.x < gridDim.y) EACH(nth, 2) sums[nth] = slices[2 * threadIdx.x + nth];
+    block_sum(sums);
+    if (stage == START && threadIdx.x == 0) EACH(nth, 2) slices[2 * blockIdx.y + nth] = sums[nth];
     return stage != START;
 }
 
-INLINE double count_of(Map map) { return double(map.batch) * map.pixels(); }
+INLINE float count_of(Map map) { return float(map.batch) * map.pixels(); }
 
 // The channel's mean and biased variance, once they are complete.
-INLINE bool take_moments(Map x, Stage stage, Sums *slices, double &mean, double &variance) {
+INLINE bool take_moments(Map x, Stage stage, float *slices, float &mean, float &variance) {
     // Measuring from one of the channel's own values keeps the subtraction below from cancelling.
-    const float origin = x.data[size_t(x.row(0, x.height / 2, x.width / 2) * x.channels + blockIdx.x) * QUADS][0];
-    float sum = 0.0f, squares = 0.0f;
+    const float origin = x[{x.height / 2, x.width / 2, int(blockIdx.x), 0}][0];
+    float sums[2] = {};
     if (stage != FINISH) {
-        each_own_row(x, [&](int row) {
-            Quad offsets = x.at(row, blockIdx.x);
-            EACH(i, 4) offsets[i] -= origin;
-            offsets = x.live(row, offsets);
-            EACH(i, 4) sum += offsets[i];
-            add_dot(squares, offsets, offsets);
+        const auto load = [&](unsigned offset) { return x.data[offset]; };
+        each_own_quad<Order::Summing>(x, load, [&](unsigned, int quad, Quad values) {
+            EACH(i, 4) values[i] -= origin;
+            values = x.live(quad, values);
+            EACH(i, 4) sums[0] += values[i];
+            add_dot(sums[1], values, values);
         });
     }
-    Sums sums = {sum, squares};
     if (!complete(sums, stage, slices)) return false;
-    const double offset = sums.first / count_of(x), spread = sums.second / count_of(x) - offset * offset;
-    mean = origin + offset, variance = spread < 0.0 ? 0.0 : spread;
+    const float offset = sums[0] / count_of(x);
+    const float spread = fmaf(-offset, offset, sums[1] / count_of(x));
+    mean = origin + offset;
+    variance = spread < 0.0f ? 0.0f : spread;
     return true;
 }
 
-KERNEL(probe, Map x, float *moments, Stage stage, Sums *slices) {
-    double mean, variance;
+KERNEL_FOR(4, probe, Map x, float *moments, Stage stage, float *slices) {
+    await_inputs();
+    float mean, variance;
     if (take_moments(x, stage, slices, mean, variance) && leads_channel()) {
-        moments[blockIdx.x] = mean, moments[x.channels + blockIdx.x] = variance;
+        moments[blockIdx.x] = mean;
+        moments[x.channels + blockIdx.x] = variance;
     }
 }
 
@@ -97,77 +129,98 @@ KERNEL(probe, Map x, float *moments, Stage stage, Sums *slices) {
 struct Affine {
     float scale, shift;
 
-    INLINE Affine(const float *gamma, const float *beta, float mean, float inverse) {
-        scale = gamma ? gamma[blockIdx.x] * inverse : 1.0f;
-        shift = beta ? fmaf(-mean, scale, beta[blockIdx.x]) : 0.0f;
+    INLINE Affine(float gamma, float beta, float mean, float inverse) {
+        scale = gamma * inverse;
+        shift = fmaf(-mean, scale, beta);
     }
 
     INLINE float of(float x) const { return fmaf(x, scale, shift); }
 };
 
-// A bias has only `beta`. A batch norm uses the batch's statistics if there is somewhere to save them.
-KERNEL(pointwise, Map x, Map addend, Map y, Activation activation, const float *gamma, const float *beta,
-       float *running, float *saved, float eps, float momentum, Stage stage, Sums *slices) {
+INLINE float of_channel(const float *values, float otherwise) { return values ? values[blockIdx.x] : otherwise; }
+
+// Calls `work` with the activation, as a constant if it is one of the two that most layers have.
+template <class Work> INLINE void specialised(Activation activation, Work work) {
+    if (activation == RELU) return work(RELU);
+    if (activation == IDENTITY) return work(IDENTITY);
+    work(activation);
+}
+
+// A bias has only `betas`. A batch norm uses the batch's statistics if there is somewhere to save them.
+KERNEL_FOR(3, pointwise, Map x, Map addend, Map y, Activation activation, const float *gammas, const float *betas,
+           float *running, float *saved, float eps, float momentum, Stage stage, float *slices) {
+    await_inputs();
     const int channel = blockIdx.x, second = x.channels + channel;
-    float mean = 0.0f, inverse = 1.0f;
-    if (saved) {
-        double batch_mean, variance;
-        if (!take_moments(x, stage, slices, batch_mean, variance)) return;
-        mean = batch_mean, inverse = 1.0f / sqrtf(float(variance) + eps);
-        if (leads_channel()) {
-            const float unbiased = variance * count_of(x) / fmax(count_of(x) - 1.0, 1.0);
-            saved[channel] = mean, saved[second] = inverse;
-            running[channel] += momentum * (mean - running[channel]);
-            running[second] += momentum * (unbiased - running[second]);
-        }
-    } else if (running) {
-        mean = running[channel], inverse = 1.0f / sqrtf(running[second] + eps);
+    const float gamma = of_channel(gammas, 1.0f), beta = of_channel(betas, 0.0f);
+    const float running_mean = of_channel(running, 0.0f), running_variance = running ? running[second] : 1.0f;
+    float mean = running_mean, variance = running_variance;
+    if (saved && !take_moments(x, stage, slices, mean, variance)) return;
+    const float inverse = 1.0f / sqrtf(variance + eps);
+    if (saved && leads_channel()) {
+        const float unbiased = variance * (count_of(x) / fmaxf(count_of(x) - 1.0f, 1.0f));
+        saved[channel] = mean;
+        saved[second] = inverse;
+        running[channel] = running_mean + momentum * (mean - running_mean);
+        running[second] = running_variance + momentum * (unbiased - running_variance);
     }
     const Affine affine(gamma, beta, mean, inverse);
-    each_own_row(x, [&](int row) {
-        Quad values = x.at(row, channel);
-        const Quad other = addend.data ? addend.at(row, channel) : Quad{};
-        EACH(i, 4) values[i] = activated(activation, affine.of(values[i]) + other[i]);
-        y.at(row, channel) = y.live(row, values);
+    const auto load = [&](unsigned offset) { return Three{x.data[offset], quad_if_given(addend, offset)}; };
+    each_own_quad<Order::Applying>(x, load, [&](unsigned offset, int quad, Three loaded) {
+        Quad values;
+        specialised(activation, [&](Activation known) {
+            EACH(i, 4) values[i] = activated(known, affine.of(loaded.first[i]) + loaded.second[i]);
+        });
+        y.data[offset] = y.live(quad, values);
     });
 }
 
 // The slope comes from `y` if that is given. `x` and `dx` are given only where they are needed.
-KERNEL(pointwise_backward, Map x, Map y, Map dy, Map dx, int add, Activation activation, const float *gamma,
-       const float *beta, const float *saved, float *dgamma, float *dbeta, Stage stage, Sums *slices) {
+KERNEL_FOR(3, pointwise_backward, Map x, Map y, Map dy, Map dx, int add, Activation activation, const float *gammas,
+           const float *betas, const float *saved, float *dgamma, float *dbeta, Stage stage, float *slices) {
+    await_inputs();
     const int channel = blockIdx.x;
-    const float mean = saved ? saved[channel] : 0.0f, inverse = saved ? saved[dy.channels + channel] : 1.0f;
-    const Affine affine(gamma, beta, mean, inverse);
-    float sum = 0.0f, centred = 0.0f;
-    if (stage != FINISH) {
-        each_own_row(dy, [&](int row) {
-            const Quad input = x.data ? x.at(row, channel) : Quad{}, output = y.data ? y.at(row, channel) : Quad{};
-            Quad gradient = dy.at(row, channel);
-            if (activation != IDENTITY) {
-                EACH(i, 4) {
-                    gradient[i] = y.data ? through_output(activation, output[i], gradient[i])
-                                         : through_input(activation, affine.of(input[i]), gradient[i]);
-                }
-                dy.at(row, channel) = gradient;
+    const float mean = of_channel(saved, 0.0f), inverse = saved ? saved[dy.channels + channel] : 1.0f;
+    const Affine affine(of_channel(gammas, 1.0f), of_channel(betas, 0.0f), mean, inverse);
+    const auto through = [&](Quad input, Quad output, Quad gradient) {
+        specialised(activation, [&](Activation known) {
+            EACH(i, 4) {
+                gradient[i] = y.data ? through_output(known, output[i], gradient[i])
+                                     : through_input(known, affine.of(input[i]), gradient[i]);
             }
-            EACH(i, 4) sum += gradient[i], centred = fmaf(gradient[i], input[i] - mean, centred);
+        });
+        return gradient;
+    };
+    // A batch norm with no shortcut is the only reader of `dy`, and works the slope out again rather than store it.
+    const bool stores_slope = activation != IDENTITY && (y.data || !saved);
+
+    float sums[2] = {};
+    if (stage != FINISH) {
+        const auto load = [&](unsigned offset) {
+            return Three{quad_if_given(x, offset), quad_if_given(y, offset), dy.data[offset]};
+        };
+        each_own_quad<Order::Summing>(dy, load, [&](unsigned offset, int, Three loaded) {
+            const Quad gradient = through(loaded.first, loaded.second, loaded.third);
+            if (stores_slope) dy.data[offset] = gradient;
+            EACH(i, 4) sums[0] += gradient[i], sums[1] = fmaf(gradient[i], loaded.first[i] - mean, sums[1]);
         });
     }
-    Sums sums = {sum, centred};
-    if (!beta || !complete(sums, stage, slices)) return;
+    if (!betas || !complete(sums, stage, slices)) return;
     if (leads_channel()) {
-        dbeta[channel] = sums.first;
-        if (gamma) dgamma[channel] = sums.second * inverse;
+        dbeta[channel] = sums[0];
+        if (gammas) dgamma[channel] = sums[1] * inverse;
     }
     if (!dx.data) return;
 
     // dx = scale·g + slope·(x − mean) + shift, which takes the batch's mean and spread out of g.
-    const double share = -affine.scale / count_of(dy);
-    const float slope = share * inverse * inverse * sums.second, shift = share * sums.first;
-    each_own_row(dy, [&](int row) {
-        const Quad input = x.at(row, channel);
-        Quad gradient = dy.at(row, channel);
-        EACH(i, 4) gradient[i] = fmaf(gradient[i], affine.scale, fmaf(input[i] - mean, slope, shift));
-        dx.put(row, channel, dx.live(row, gradient), add);
+    const float share = -affine.scale / count_of(dy);
+    const float slope = share * inverse * (inverse * sums[1]), shift = share * sums[0];
+    const auto load = [&](unsigned offset) {
+        return Three{x.data[offset], dy.data[offset], add ? dx.data[offset] : Quad{}};
+    };
+    each_own_quad<Order::Applying>(dy, load, [&](unsigned offset, int quad, Three loaded) {
+        Quad gradient = stores_slope ? loaded.second : through(loaded.first, {}, loaded.second);
+        EACH(i, 4) gradient[i] = fmaf(gradient[i], affine.scale, fmaf(loaded.first[i] - mean, slope, shift));
+        add_scaled(loaded.third, dx.live(quad, gradient), 1.0f);
+        dx.data[offset] = loaded.third;
     });
 }

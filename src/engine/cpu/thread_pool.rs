@@ -36,21 +36,21 @@ struct Mailbox {
 unsafe impl Sync for Mailbox {}
 unsafe impl Send for Mailbox {}
 
-pub struct Team {
+pub struct ThreadPool {
     helpers: Vec<(Arc<Mailbox>, JoinHandle<()>)>,
     pub pace: Pace,
 }
 
-impl Team {
+impl ThreadPool {
     pub fn new(threads: usize) -> std::io::Result<Self> {
-        let mut team = Self { helpers: Vec::new(), pace: Pace::default() };
+        let mut pool = Self { helpers: Vec::new(), pace: Pace::default() };
         for task in 1..threads {
             let mailbox = Arc::new(Mailbox { state: IDLE.into(), asleep: false.into(), job: None.into() });
             let theirs = mailbox.clone();
-            team.helpers
+            pool.helpers
                 .push((mailbox, thread::Builder::new().name("kernels".into()).spawn(move || theirs.serve(task))?));
         }
-        Ok(team)
+        Ok(pool)
     }
 
     pub fn size(&self) -> usize {
@@ -94,7 +94,8 @@ impl Team {
 impl Mailbox {
     /// Spins, then yields the core to whoever else wants it, then `rest`s.
     fn wait(&self, is_ready: impl Fn(u8) -> bool, rest: impl Fn()) {
-        let (mut spins, mut since) = (0, None);
+        let mut spins = 0;
+        let mut since = None;
         while !is_ready(self.state.load(Acquire)) {
             if spins < SPINS {
                 spins += 1;
@@ -120,7 +121,7 @@ impl Mailbox {
             });
             match self.state.compare_exchange(POSTED, RUNNING, Acquire, Relaxed) {
                 Ok(_) => {
-                    // SAFETY: `Team::run` keeps the job alive until the state leaves RUNNING.
+                    // SAFETY: `ThreadPool::run` keeps the job alive until the state leaves RUNNING.
                     let done = catch_unwind(AssertUnwindSafe(|| unsafe { (*self.job.get()).map(|job| (*job)(task)) }));
                     self.state.store(if done.is_ok() { IDLE } else { PANICKED }, Release);
                 }
@@ -131,7 +132,7 @@ impl Mailbox {
     }
 }
 
-impl Drop for Team {
+impl Drop for ThreadPool {
     fn drop(&mut self) {
         for (mailbox, helper) in self.helpers.drain(..) {
             mailbox.state.store(DISMISSED, SeqCst);
@@ -148,6 +149,8 @@ pub fn share(total: usize, task: usize, tasks: usize) -> std::ops::Range<usize> 
 
 /// `range` cut into even pieces of at most `most`.
 pub fn pieces(range: std::ops::Range<usize>, most: usize) -> impl Iterator<Item = std::ops::Range<usize>> + Clone {
-    let (start, len, count) = (range.start, range.len(), range.len().div_ceil(most));
+    let start = range.start;
+    let len = range.len();
+    let count = range.len().div_ceil(most);
     (0..count).map(move |piece| share(len, piece, count)).map(move |part| start + part.start..start + part.end)
 }
