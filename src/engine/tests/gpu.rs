@@ -110,7 +110,7 @@ fn every_kernel_trains_as_the_cpu_does() {
             hold_against_cpu(engine, &setup, &sgd(35), tolerance, name);
         };
         for tile in precision.tiles() {
-            let graph = networks::wrapped([123, 4, 3], "conv: {out: 118, kernel: [2, 1]}").unwrap();
+            let graph = networks::wrapped([123, 7, 2], "conv: {out: 118, kernel: [3, 1], padding: [1, 0]}").unwrap();
             hold(std::slice::from_ref(tile), tile.forward, graph);
         }
         for (name, graph) in networks::tiled_convolutions() {
