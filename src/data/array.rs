@@ -105,7 +105,8 @@ impl<'a> Array<'a> {
 
     /// Rearranges values that were stored in column-major order, which takes reading all of them.
     pub fn undo_fortran_order(&mut self) -> Result<()> {
-        let (stored, width) = (self.read_all()?, self.number.width);
+        let stored = self.read_all()?;
+        let width = self.number.width;
         let mut offsets = vec![0];
         let mut stride = self.dims.first().map_or(width, |rows| rows * width);
         for &side in self.dims.iter().skip(1).take_while(|_| !stored.is_empty()) {
@@ -114,14 +115,17 @@ impl<'a> Array<'a> {
         }
         let mut ordered = Vec::with_capacity(stored.len());
         for row in 0..stored.len() / (offsets.len() * width) {
-            offsets.iter().for_each(|offset| ordered.extend_from_slice(&stored[row * width + offset..][..width]));
+            for offset in &offsets {
+                ordered.extend_from_slice(&stored[row * width + offset..][..width]);
+            }
         }
         self.stream = Box::new(Cursor::new(ordered));
         Ok(())
     }
 
     fn explain(&self, error: io::Error) -> anyhow::Error {
-        let (name, size) = (&self.name, text::bytes(self.total_bytes as u64));
+        let name = &self.name;
+        let size = text::bytes(self.total_bytes as u64);
         match error.kind() {
             ErrorKind::UnexpectedEof => {
                 anyhow!(

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::Fit;
 use super::sampler::shuffled;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -15,9 +16,26 @@ pub struct Dataset {
     pub classes: Vec<String>,
     pub train: Split,
     pub validation: Split,
+    /// What the files call the validation part; `None` when a tenth was held out.
+    pub validation_part: Option<String>,
+    /// How the images were brought to `shape`.
+    pub fit: Fit,
     /// `None` for floats, which are used as they are.
     pub standardise: Option<Standardise>,
     /// What the user should know, such as the images that could not be read.
+    pub notes: Vec<String>,
+}
+
+/// The images that a model is scored on.
+#[derive(Debug, Clone, PartialEq)]
+pub struct TestSet {
+    pub name: String,
+    /// What the files call these images; `None` when they are all that there is.
+    pub part: Option<String>,
+    pub shape: [usize; 3],
+    pub classes: Vec<String>,
+    pub images: Split,
+    pub fit: Fit,
     pub notes: Vec<String>,
 }
 
@@ -42,28 +60,41 @@ pub struct Standardise {
 }
 
 /// What a format's reader finds.
-pub(super) struct Parts {
+pub(super) struct Loaded {
     pub shape: [usize; 3],
     pub classes: Vec<String>,
-    pub train: Split,
-    pub test: Option<Split>,
+    /// The images to train on, or to score.
+    pub main: Split,
+    pub validation: Option<Split>,
+    /// The name of the part that validates, or that is scored.
+    pub part: Option<String>,
+    pub fit: Fit,
     pub notes: Vec<String>,
 }
 
-impl Parts {
+impl Loaded {
     pub fn into_dataset(self, name: String) -> Result<Dataset> {
-        let Self { shape, classes, mut train, test, mut notes } = self;
+        let Self { shape, classes, main: mut train, validation, part: mut validation_part, fit, mut notes } = self;
         ensure!(!train.is_empty(), "there are no training images");
         notes.extend(super::labels::unused(&classes, &train.labels));
-        let validation = match test.filter(|test| !test.is_empty()) {
-            Some(test) => test,
-            None => train.hold_out(shape.iter().product())?,
+        let validation = match validation {
+            Some(validation) if !validation.is_empty() => validation,
+            _ => {
+                validation_part = None;
+                train.take(&tenth_of_each_class(&train.labels)?, shape.iter().product())
+            }
         };
         let standardise = match &train.pixels {
             Pixels::Bytes(bytes) => Some(Standardise::measure(bytes, shape)),
             Pixels::Floats(_) => None,
         };
-        Ok(Dataset { name, shape, classes, train, validation, standardise, notes })
+        Ok(Dataset { name, shape, classes, train, validation, validation_part, fit, standardise, notes })
+    }
+
+    pub fn into_test_set(self, name: String) -> Result<TestSet> {
+        let Self { shape, classes, main: images, part, fit, notes, .. } = self;
+        ensure!(!images.is_empty(), "there are no images");
+        Ok(TestSet { name, part, shape, classes, images, fit, notes })
     }
 }
 
@@ -80,25 +111,30 @@ impl Split {
         Self { pixels: Pixels::Bytes(pixels.into()), labels }
     }
 
-    /// Takes out a tenth of each class: always the same images, whatever the run's seed.
-    fn hold_out(&mut self, image_len: usize) -> Result<Self> {
-        let mut order = shuffled(self.len(), 0);
-        order.sort_by_key(|&image| self.labels[image as usize]);
-        // The first image of each class always stays for training.
-        let classes = order.chunk_by(|&a, &b| self.labels[a as usize] == self.labels[b as usize]);
-        let spare = classes.flat_map(|class| &class[1..]).collect_vec();
-        ensure!(!spare.is_empty(), "each class has one image, which leaves none to validate on; add more images");
-        let count = (self.len() / 10).clamp(1, spare.len());
-        let mut held = vec![false; self.len()];
-        for pick in 0..count {
-            held[*spare[(2 * pick + 1) * spare.len() / (2 * count)] as usize] = true;
-        }
+    fn take(&mut self, marked: &[bool], image_len: usize) -> Self {
         let pixels = match &mut self.pixels {
-            Pixels::Bytes(bytes) => Pixels::Bytes(extract(Arc::make_mut(bytes), image_len, &held).into()),
-            Pixels::Floats(floats) => Pixels::Floats(extract(Arc::make_mut(floats), image_len, &held).into()),
+            Pixels::Bytes(bytes) => Pixels::Bytes(extract(Arc::make_mut(bytes), image_len, marked).into()),
+            Pixels::Floats(floats) => Pixels::Floats(extract(Arc::make_mut(floats), image_len, marked).into()),
         };
-        Ok(Self { pixels, labels: extract(&mut self.labels, 1, &held) })
+        Self { pixels, labels: extract(&mut self.labels, 1, marked) }
     }
+}
+
+/// Marks the images to hold out: always the same ones, whatever the run's seed.
+pub(super) fn tenth_of_each_class(labels: &[u32]) -> Result<Vec<bool>> {
+    let mut order = shuffled(labels.len(), 0);
+    order.sort_by_key(|&image| labels[image as usize]);
+    // The first image of each class always stays for training.
+    let classes = order.chunk_by(|&a, &b| labels[a as usize] == labels[b as usize]);
+    let spare = classes.flat_map(|class| &class[1..]).collect_vec();
+    ensure!(!spare.is_empty(), "each class has one image, which leaves none to validate on; add more images");
+    let count = (labels.len() / 10).clamp(1, spare.len());
+    let mut held = vec![false; labels.len()];
+    for share in 0..count {
+        let middle_of_share = (2 * share + 1) * spare.len() / (2 * count);
+        held[*spare[middle_of_share] as usize] = true;
+    }
+    Ok(held)
 }
 
 /// Moves the marked rows out of `rows`, closing the gaps in place.

@@ -1,5 +1,7 @@
 //! Brings an image to a network's input: its size, its channels, and the order C×H×W.
 
+use std::hash::{Hash, Hasher};
+
 use anyhow::{Result, ensure};
 
 use crate::text;
@@ -13,6 +15,22 @@ pub enum Fit {
     Stretch,
     /// The middle, spanning this fraction of the short side: 0.875 for ImageNet.
     CentreCrop(f32),
+}
+
+// A share is never NaN.
+impl Eq for Fit {}
+
+impl Hash for Fit {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        if let Self::CentreCrop(share) = self {
+            share.to_bits().hash(state);
+        }
+    }
+}
+
+/// Whether images with `from` channels can be given `to`.
+pub fn converts(from: usize, to: usize) -> bool {
+    from == to || matches!((from, to), (1, 3) | (3, 1))
 }
 
 /// How the values of one image are stored.
@@ -51,9 +69,10 @@ pub struct Fitter {
 
 impl Fitter {
     pub fn new(from: Layout, to: [usize; 3], fit: Fit) -> Result<Self> {
-        let ([have, height, width], [want, to_height, to_width]) = (from.shape, to);
+        let [have, height, width] = from.shape;
+        let [want, to_height, to_width] = to;
         ensure!(
-            matches!((have, want), (1, 3) | (3, 1)) || have == want,
+            converts(have, want),
             "the images have {} and the network takes {want}; only grey and RGB convert, so use --input {have}x{to_height}x{to_width}",
             text::counted(have, "channel")
         );
@@ -80,7 +99,8 @@ impl Fitter {
         if self.unchanged {
             return out.copy_from_slice(images);
         }
-        let ([have, height, width], [want, to_height, to_width]) = (self.from.shape, self.to);
+        let [have, height, width] = self.from.shape;
+        let [want, to_height, to_width] = self.to;
         let interleaved = if self.from.channels_last { have } else { 1 };
         let row_len = width * interleaved;
         let mut blended = vec![0.0; row_len];
@@ -93,7 +113,9 @@ impl Fitter {
                     self.rows.blend(y, plane, &mut blended);
                     let targets =
                         narrow[plane_index * to_height + y..].iter_mut().step_by(have / interleaved * to_height);
-                    targets.zip(&blended).for_each(|(target, &value)| *target = value);
+                    for (target, &value) in targets.zip(&blended) {
+                        *target = value;
+                    }
                 }
             }
             for x in 0..to_width {
@@ -104,7 +126,9 @@ impl Fitter {
                     }
                 }
                 let kept = &column[..have.min(want) * to_height];
-                out.chunks_exact_mut(to_width).zip(kept).for_each(|(row, &value)| row[x] = T::nearest(value));
+                for (row, &value) in out.chunks_exact_mut(to_width).zip(kept) {
+                    row[x] = T::nearest(value);
+                }
             }
             for channel in have..want {
                 out.copy_within(..to_height * to_width, channel * to_height * to_width);
@@ -140,9 +164,13 @@ impl Filter {
         let (first, weights) = &self.taps[position];
         let len = out.len();
         let line = |tap: usize| &lines[(first + tap) * len..];
-        out.iter_mut().zip(line(0)).for_each(|(sum, &value)| *sum = weights[0] * value.into());
+        for (sum, &value) in out.iter_mut().zip(line(0)) {
+            *sum = weights[0] * value.into();
+        }
         for (tap, &weight) in weights.iter().enumerate().skip(1) {
-            out.iter_mut().zip(line(tap)).for_each(|(sum, &value)| *sum += weight * value.into());
+            for (sum, &value) in out.iter_mut().zip(line(tap)) {
+                *sum += weight * value.into();
+            }
         }
     }
 }

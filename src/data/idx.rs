@@ -8,15 +8,17 @@ use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
 use itertools::Itertools;
 
+use super::Request;
 use super::array::{Array, Kind, Number};
-use super::dataset::Parts;
-use super::folders::Listing;
+use super::dataset::Loaded;
 use super::images::{Pair, read_pairs};
-use super::{Request, file_name};
+use super::listing::{Listing, file_name};
+use super::parts::{Parts, Purpose};
 use crate::progress::Progress;
 
-/// IDX holds no class names, but Fashion-MNIST can be told by its size and its first labels.
-const FASHION_FIRST_LABELS: [u32; 12] = [9, 0, 0, 3, 0, 2, 7, 2, 5, 5, 0, 9];
+/// IDX holds no class names, but each part of Fashion-MNIST can be told by its size and its first labels.
+const FASHION_PARTS: [(usize, [u32; 12]); 2] =
+    [(60_000, [9, 0, 0, 3, 0, 2, 7, 2, 5, 5, 0, 9]), (10_000, [9, 2, 1, 1, 6, 1, 4, 6, 5, 7, 4, 5])];
 const FASHION_CLASSES: [&str; 10] =
     ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"];
 
@@ -51,27 +53,33 @@ pub fn only_set(listing: &Listing) -> Result<Option<String>> {
     Ok(sets.into_iter().next())
 }
 
-pub fn read(listing: &Listing, set: &str, request: &Request, progress: &Progress) -> Result<Parts> {
-    let pair = |training: bool| -> Result<Option<Pair>> {
-        // The listing is sorted, so an unpacked file comes before its gzipped twin.
-        let [images, labels] = [true, false].map(|images| {
-            let role = Some(Role { set: set.to_owned(), training, images });
-            listing.files.iter().find(|file| Role::of(&file_name(file)) == role)
-        });
-        match (images, labels) {
-            (Some(images), Some(labels)) => Ok(Some((open(images)?, open(labels)?))),
-            (Some(images), None) => bail!("{} has no labels file beside it", file_name(images)),
-            (None, Some(labels)) => bail!("{} has no images file beside it", file_name(labels)),
-            (None, None) => Ok(None),
-        }
-    };
-    let train = pair(true)?.context("train-images-idx3-ubyte and train-labels-idx1-ubyte are missing")?;
-    let mut parts = read_pairs(train, pair(false)?, request, progress)?;
-    if (parts.train.len(), parts.classes.len()) == (60_000, 10) && parts.train.labels.starts_with(&FASHION_FIRST_LABELS)
-    {
-        parts.classes = FASHION_CLASSES.map(String::from).into();
+pub fn read(listing: &Listing, set: &str, request: &Request, purpose: Purpose, progress: &Progress) -> Result<Loaded> {
+    let training = open_pair(listing, set, true)?;
+    let test = open_pair(listing, set, false)?;
+    let part = test.as_ref().map(|(images, _)| images.name.clone());
+    let chosen = Parts { training, validation: None, test }.choose(purpose);
+    let chosen = chosen.context("train-images-idx3-ubyte and train-labels-idx1-ubyte are missing")?;
+    let mut loaded = read_pairs(chosen.main, chosen.validation, request, purpose, progress)?;
+    let is_fashion =
+        |(len, first): &(usize, [u32; 12])| loaded.main.len() == *len && loaded.main.labels.starts_with(first);
+    if loaded.classes.len() == FASHION_CLASSES.len() && FASHION_PARTS.iter().any(is_fashion) {
+        loaded.classes = FASHION_CLASSES.map(String::from).into();
     }
-    Ok(parts)
+    Ok(Loaded { part, ..loaded })
+}
+
+fn open_pair(listing: &Listing, set: &str, training: bool) -> Result<Option<Pair<'static>>> {
+    // The listing is sorted, so an unpacked file comes before its gzipped twin.
+    let find = |images: bool| {
+        let role = Some(Role { set: set.to_owned(), training, images });
+        listing.files.iter().find(|file| Role::of(&file_name(file)) == role)
+    };
+    match (find(true), find(false)) {
+        (Some(images), Some(labels)) => Ok(Some((open(images)?, open(labels)?))),
+        (Some(images), None) => bail!("{} has no labels file beside it", file_name(images)),
+        (None, Some(labels)) => bail!("{} has no images file beside it", file_name(labels)),
+        (None, None) => Ok(None),
+    }
 }
 
 fn open(path: &Path) -> Result<Array<'static>> {

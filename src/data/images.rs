@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::array::{Array, Kind, Number};
-use super::dataset::Parts;
-use super::fit::{Fit, Fitter, Layout, Value};
+use super::dataset::Loaded;
+use super::fit::{self, Fit, Fitter, Layout, Value};
 use super::labels::{self, Labels};
+use super::parts::Purpose;
 use super::work::{self, ensure_room, ensure_room_for_images, in_parallel};
 use super::{Pixels, Request, Split};
 use crate::progress::Progress;
@@ -19,11 +20,15 @@ pub struct Images<'a> {
 impl<'a> Images<'a> {
     /// Works out the axes of `array`. What the network takes settles the cases that could be read both ways.
     pub fn new(array: Array<'a>, channels: Option<usize>, size: [usize; 2]) -> Result<Self> {
-        let (name, dims) = (&array.name, array.dims_text());
+        let name = &array.name;
+        let dims = array.dims_text();
         let (shape, channels_last) = match array.dims[..] {
             [_, height, width] => ([1, height, width], false),
-            [_, a, b, c] if has_channels_last([a, b, c], array.number.kind, channels, size) => ([c, a, b], true),
-            [_, a, b, c] => ([a, b, c], false),
+            [_, a, b, c] => match has_channels_last([a, b, c], channels, size) {
+                Some(true) => ([c, a, b], true),
+                Some(false) => ([a, b, c], false),
+                None => bail!("{name} is {dims}, so its images could have {a} channels or {c}; say which with --input"),
+            },
             _ => bail!("{name} is {dims}; reshape it to N×H×W, N×C×H×W or N×H×W×C"),
         };
         ensure!(!shape.contains(&0), "{name} is {dims}, so its images are empty");
@@ -34,21 +39,40 @@ impl<'a> Images<'a> {
         self.array.number.kind == Kind::Float
     }
 
+    fn ensure_like(&self, other: &Images) -> Result<()> {
+        let name = &self.array.name;
+        let other_name = &other.array.name;
+        ensure!(
+            self.are_floats() == other.are_floats(),
+            "one of {name} and {other_name} holds floats and the other whole numbers; save both the same way"
+        );
+        ensure!(
+            self.layout.shape[0] == other.layout.shape[0],
+            "{name} is {} and {other_name} is {}; both need the same channels",
+            self.array.dims_text(),
+            other.array.dims_text()
+        );
+        Ok(())
+    }
+
     pub fn value_bytes(&self) -> usize {
         if self.are_floats() { size_of::<f32>() } else { 1 }
     }
 
     pub fn read(self, shape: [usize; 3], progress: &Progress) -> Result<Pixels> {
-        Ok(match self.are_floats() {
-            true => Pixels::Floats(self.convert(shape, progress, as_floats)?.into()),
-            false => Pixels::Bytes(self.convert(shape, progress, as_bytes)?.into()),
-        })
+        if self.are_floats() {
+            Ok(Pixels::Floats(self.convert(shape, progress, as_floats)?.into()))
+        } else {
+            Ok(Pixels::Bytes(self.convert(shape, progress, as_bytes)?.into()))
+        }
     }
 
     fn convert<T: Value>(self, shape: [usize; 3], progress: &Progress, decode: Decode<T>) -> Result<Vec<T>> {
         let Self { mut array, count, layout } = self;
-        let (name, number) = (array.name.clone(), array.number);
-        let (from_len, to_len): (usize, usize) = (layout.shape.iter().product(), shape.iter().product());
+        let name = array.name.clone();
+        let number = array.number;
+        let from_len: usize = layout.shape.iter().product();
+        let to_len: usize = shape.iter().product();
         // Each thread holds an image as stored, as decoded and as converted.
         ensure_room(&[from_len, 20, work::threads()], &format!("reading {name}"), "save smaller images")?;
         let fitter = Fitter::new(layout, shape, Fit::Stretch)?;
@@ -67,18 +91,26 @@ impl<'a> Images<'a> {
     }
 }
 
-fn has_channels_last([a, b, c]: [usize; 3], kind: Kind, channels: Option<usize>, size: [usize; 2]) -> bool {
-    let usual = |side: usize| side == 1 || side == 3;
-    if [b, c] == size && channels.is_none_or(|channels| channels == a) {
-        false
-    } else if [a, b] == size && usual(c) {
-        true
-    } else if kind == Kind::Float {
-        // Floats are N×C×H×W, unless that would make a picture one or three pixels wide.
-        usual(c) && a > 4 && b > 4 && channels != Some(a)
-    } else {
-        !usual(a) && (usual(c) || (c < a && c < b) || (channels == Some(c) && channels != Some(a)))
-    }
+/// Whether images of these three sides are H×W×C rather than C×H×W, if anything tells.
+fn has_channels_last([a, b, c]: [usize; 3], channels: Option<usize>, size: [usize; 2]) -> Option<bool> {
+    /// More than this are hardly channels, unless something else says so.
+    const FEW: usize = 16;
+    let is_usual = |side: usize| side == 1 || side == 3;
+    let suits = |side: usize| channels.is_none_or(|channels| fit::converts(side, channels));
+    let evidence = [
+        ([b, c] == size && channels == Some(a), [a, b] == size && channels == Some(c)),
+        ([b, c] == size && suits(a) && !is_usual(c), [a, b] == size && suits(c) && !is_usual(a)),
+        ([b, c] == size && suits(a), [a, b] == size && suits(c)),
+        (channels == Some(a) && !is_usual(c), channels == Some(c) && !is_usual(a)),
+        ([b, c] == size, false),
+        (is_usual(a), is_usual(c)),
+        // Images are most often square.
+        (b == c, a == b),
+        (a < b.min(c) && a <= FEW, c < a.min(b)),
+    ];
+    // Where both readings hold, PyTorch's order does.
+    let (is_first, _) = evidence.into_iter().find(|&(is_first, is_last)| is_first || is_last)?;
+    Some(!is_first)
 }
 
 type Decode<T> = fn(Number, Vec<u8>) -> Result<Vec<T>, Unusable>;
@@ -115,37 +147,44 @@ fn as_bytes(number: Number, stored: Vec<u8>) -> Result<Vec<u8>, Unusable> {
 pub type Pair<'a> = (Array<'a>, Array<'a>);
 
 /// Reads a data set that comes as arrays.
-pub fn read_pairs(train: Pair, test: Option<Pair>, request: &Request, progress: &Progress) -> Result<Parts> {
-    fn open<'a>((images, labels): Pair<'a>, request: &Request) -> Result<(Images<'a>, Labels)> {
-        let images = Images::new(images, request.channels, request.size)?;
-        let labels = Labels::read(labels, images.count, &images.array.name)?;
-        Ok((images, labels))
+pub fn read_pairs(
+    main: Pair,
+    validation: Option<Pair>,
+    request: &Request,
+    purpose: Purpose,
+    progress: &Progress,
+) -> Result<Loaded> {
+    let main = Labelled::open(main, request)?;
+    let validation = validation.map(|pair| Labelled::open(pair, request)).transpose()?;
+    let classes = main.labels.classes(purpose).with_context(|| main.labels.name.clone())?;
+    let shape = request.shape_for_images_with(main.images.layout.shape[0]);
+    let mut count = main.images.count;
+    if let Some(validation) = &validation {
+        main.images.ensure_like(&validation.images)?;
+        labels::ensure_within(&validation.labels.values, classes).with_context(|| validation.labels.name.clone())?;
+        count += validation.images.count;
     }
-    let (images, labels) = open(train, request)?;
-    let test = test.map(|test| open(test, request)).transpose()?;
-    let classes = labels.classes().with_context(|| labels.name.clone())?;
-    let shape = [request.channels.unwrap_or(images.layout.shape[0]), request.size[0], request.size[1]];
-    let mut count = images.count;
-    if let Some((test_images, test_labels)) = &test {
-        let (train_name, test_name) = (&images.array.name, &test_images.array.name);
-        ensure!(
-            images.are_floats() == test_images.are_floats(),
-            "one of {train_name} and {test_name} holds floats and the other whole numbers; save both the same way"
-        );
-        ensure!(
-            images.layout.shape[0] == test_images.layout.shape[0],
-            "{train_name} is {} and {test_name} is {}; both need the same channels",
-            images.array.dims_text(),
-            test_images.array.dims_text()
-        );
-        labels::ensure_within(&test_labels.values, classes).with_context(|| test_labels.name.clone())?;
-        count += test_images.count;
-    }
-    ensure_room_for_images(count, shape, images.value_bytes())?;
+    ensure_room_for_images(count, shape, main.images.value_bytes())?;
     progress.start(count as u64);
-    let split = |(images, labels): (Images, Labels)| {
-        images.read(shape, progress).map(|pixels| Split { pixels, labels: labels.values })
-    };
-    let (train, test) = (split((images, labels))?, test.map(split).transpose()?);
-    Ok(Parts { shape, classes: labels::numbered(classes), train, test, notes: Vec::new() })
+    let main = main.read(shape, progress)?;
+    let validation = validation.map(|validation| validation.read(shape, progress)).transpose()?;
+    let classes = labels::numbered(classes);
+    Ok(Loaded { shape, classes, main, validation, part: None, fit: Fit::Stretch, notes: Vec::new() })
+}
+
+struct Labelled<'a> {
+    images: Images<'a>,
+    labels: Labels,
+}
+
+impl<'a> Labelled<'a> {
+    fn open((images, labels): Pair<'a>, request: &Request) -> Result<Self> {
+        let images = Images::new(images, request.channels.wanted(), request.size)?;
+        let labels = Labels::read(labels, images.count, &images.array.name)?;
+        Ok(Self { images, labels })
+    }
+
+    fn read(self, shape: [usize; 3], progress: &Progress) -> Result<Split> {
+        Ok(Split { pixels: self.images.read(shape, progress)?, labels: self.labels.values })
+    }
 }

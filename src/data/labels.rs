@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
 use super::array::Array;
+use super::parts::Purpose;
 use crate::text;
 
 const MAX_CLASSES: usize = 100_000;
@@ -18,15 +19,20 @@ pub struct Labels {
 impl Labels {
     /// Reads the labels of the `count` images in the array called `images`: a vector, a column or one-hot rows.
     pub fn read(mut array: Array, count: usize, images: &str) -> Result<Self> {
-        let (name, dims) = (array.name.clone(), array.dims_text());
+        let name = array.name.clone();
+        let dims = array.dims_text();
         let (rows, width) = match array.dims[..] {
             [1, rows] if rows == count => (rows, 1),
             [rows] => (rows, 1),
             [rows, width @ 1..=MAX_CLASSES] => (rows, width),
             _ => bail!("{name} is {dims}; labels are a vector, a column or one-hot rows"),
         };
-        let (labels, pictures) = (text::counted(rows, "label"), text::counted(count, "image"));
-        ensure!(rows == count, "{name} has {labels}, but {images} has {pictures}");
+        ensure!(
+            rows == count,
+            "{name} has {}, but {images} has {}",
+            text::counted(rows, "label"),
+            text::counted(count, "image")
+        );
         let numbers = array.number.decode(&array.read_all()?);
         let values = numbers.chunks(width).enumerate().map(|(image, row)| match *row {
             [label] if label.fract() == 0.0 && (0.0..MAX_CLASSES as f64).contains(&label) => Ok(label as u32),
@@ -42,11 +48,14 @@ impl Labels {
         Ok(Self { name, values, declared_classes: (width > 1).then_some(width) })
     }
 
-    /// How many classes training labels stand for.
-    pub fn classes(&self) -> Result<usize> {
+    /// How many classes the labels stand for.
+    pub fn classes(&self, purpose: Purpose) -> Result<usize> {
         let used = self.values.iter().map(|&label| label as usize).sorted_unstable().dedup().collect_vec();
-        ensure!(!used.is_empty(), "there are no training images");
+        ensure!(!used.is_empty(), "there are no images");
         let classes = self.declared_classes.unwrap_or(used[used.len() - 1] + 1);
+        if purpose == Purpose::Scoring {
+            return Ok(classes);
+        }
         ensure!(classes > 1, "every label is 0, and training needs at least two classes");
         // A leap after an unbroken run is a marker such as 255 for "unknown", which would add hundreds of classes.
         let run = used.iter().zip(used[0]..).take_while(|&(&label, next)| label == next).count();
@@ -75,7 +84,9 @@ pub fn numbered(classes: usize) -> Vec<String> {
 /// A note on the classes that have no training image.
 pub fn unused(classes: &[String], labels: &[u32]) -> Option<String> {
     let mut used = vec![false; classes.len()];
-    labels.iter().for_each(|&label| used[label as usize] = true);
+    for &label in labels {
+        used[label as usize] = true;
+    }
     let unused = classes.iter().zip(used).filter(|(_, used)| !used).map(|(name, _)| name.clone()).collect_vec();
     (!unused.is_empty())
         .then(|| format!("no training images for {}: {}", text::counted(unused.len(), "class"), some_of(&unused)))
@@ -84,11 +95,8 @@ pub fn unused(classes: &[String], labels: &[u32]) -> Option<String> {
 /// The first few of `names`, and a count of the rest.
 pub fn some_of(names: &[String]) -> String {
     const SHOWN: usize = 10;
-    let rest = names.len().checked_sub(SHOWN).filter(|&rest| rest > 0);
-    names
-        .iter()
-        .take(SHOWN)
-        .cloned()
-        .chain(rest.map(|rest| format!("and {} more", text::commas(rest as u64))))
-        .join(", ")
+    if names.len() <= SHOWN {
+        return names.join(", ");
+    }
+    format!("{}, and {} more", names[..SHOWN].join(", "), text::commas((names.len() - SHOWN) as u64))
 }

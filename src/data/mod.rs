@@ -2,16 +2,23 @@
 
 mod array;
 mod cifar;
+mod classes;
 mod dataset;
 mod fit;
 mod folders;
 mod idx;
 mod images;
 mod labels;
+mod listing;
 mod numpy;
+mod parts;
+mod pickle;
 mod picture;
+mod picture_set;
+mod preprocessing;
 mod sampler;
 mod shapes;
+mod table;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -22,17 +29,21 @@ use std::{fmt, fs};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::progress::Progress;
-use crate::text;
-use dataset::Parts;
-pub use dataset::{Dataset, Pixels, Split, Standardise};
+use dataset::Loaded;
+pub use dataset::{Dataset, Pixels, Split, Standardise, TestSet};
 pub use fit::Fit;
-use folders::Listing;
+pub use labels::some_of;
+use listing::{Listing, file_name, has_extension};
+pub use listing::{find_pictures, shown};
 pub use numpy::read_batch;
-pub use picture::read_image;
+use parts::Purpose;
+pub use picture::{read_image, read_images};
+pub use preprocessing::{FloatRange, Preprocessing};
 pub use sampler::Sampler;
+pub use shapes::CLASSES as SHAPE_CLASSES;
 
-const KINDS: &str = "the data can be `shapes`, an .npz file, a folder of IDX or CIFAR binary files, \
-                     or a folder with a folder of PNG or JPEG images for each class";
+const KINDS: &str = "the data can be `shapes`, a folder with a folder of pictures for each class, \
+                     a CSV file of paths and labels, an .npz file, or a folder of IDX or CIFAR files";
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Source {
@@ -43,6 +54,14 @@ pub enum Source {
 impl Source {
     pub fn parse(text: &str) -> Self {
         if text == "shapes" { Self::Shapes } else { Self::Path(text.into()) }
+    }
+
+    /// Short, for titles and messages.
+    fn name(&self) -> String {
+        match self {
+            Self::Shapes => "shapes".to_owned(),
+            Self::Path(path) => file_name(&std::path::absolute(path).unwrap_or_else(|_| path.clone())),
+        }
     }
 }
 
@@ -55,73 +74,137 @@ impl fmt::Display for Source {
     }
 }
 
+/// How many channels the images are given. Only grey and RGB convert into each other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Channels {
+    Own,
+    /// These if the images convert to them, and otherwise their own.
+    Preferred(usize),
+    Required(usize),
+}
+
+impl Channels {
+    fn wanted(self) -> Option<usize> {
+        match self {
+            Self::Own => None,
+            Self::Preferred(channels) | Self::Required(channels) => Some(channels),
+        }
+    }
+
+    fn for_images_with(self, own: usize) -> usize {
+        match self {
+            Self::Required(channels) => channels,
+            Self::Preferred(channels) if fit::converts(own, channels) => channels,
+            Self::Preferred(_) | Self::Own => own,
+        }
+    }
+}
+
 /// What to load, and the form that it must have.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Request {
     pub source: Source,
-    /// `None` keeps the data's own channels; otherwise grey and RGB are converted into each other.
-    pub channels: Option<usize>,
+    pub channels: Channels,
     pub size: [usize; 2],
+    /// For picture files. Arrays are always stretched.
+    pub fit: Fit,
     /// The network's classes, of which `shapes` uses up to eight. Files bring their own.
     pub classes: usize,
 }
 
+impl Request {
+    fn shape_for_images_with(&self, channels: usize) -> [usize; 3] {
+        [self.channels.for_images_with(channels), self.size[0], self.size[1]]
+    }
+}
+
 /// Loads a data set at the requested size. Fails early when it would not fit in memory, or `progress` is cancelled.
 pub fn load(request: &Request, progress: &Progress) -> Result<Dataset> {
-    ensure!(!request.size.contains(&0) && request.channels != Some(0), "an image needs at least one pixel and channel");
+    read(request, Purpose::Training, progress, Loaded::into_dataset)
+}
+
+/// Loads only the images to score: the test part, else the validation part, else all of them.
+pub fn load_test_set(request: &Request, progress: &Progress) -> Result<TestSet> {
+    read(request, Purpose::Scoring, progress, Loaded::into_test_set)
+}
+
+fn read<T>(
+    request: &Request,
+    purpose: Purpose,
+    progress: &Progress,
+    finish: fn(Loaded, String) -> Result<T>,
+) -> Result<T> {
+    let is_empty = request.size.contains(&0) || request.channels.wanted() == Some(0);
+    ensure!(!is_empty, "an image needs at least one pixel and channel");
+    let name = request.source.name();
     match &request.source {
-        Source::Shapes => shapes::draw(request, progress)?.into_dataset("shapes".to_owned()),
+        Source::Shapes => finish(shapes::draw(request, purpose, progress)?, name),
         Source::Path(path) => {
-            let name = file_name(&std::path::absolute(path).unwrap_or_else(|_| path.clone()));
-            let dataset = read(path, request, progress).and_then(|parts| parts.into_dataset(name));
-            dataset.with_context(|| shown(path))
+            let loaded = read_path(path, request, purpose, progress);
+            loaded.and_then(|loaded| finish(loaded, name)).with_context(|| shown(path))
         }
     }
 }
 
 /// Recognises the kind of data at `path`. Errors name files from there on.
-fn read(path: &Path, request: &Request, progress: &Progress) -> Result<Parts> {
+fn read_path(path: &Path, request: &Request, purpose: Purpose, progress: &Progress) -> Result<Loaded> {
     ensure!(path.try_exists()?, "there is no such file or folder; {KINDS}");
     if path.is_dir() {
-        return read_folder(path, request, progress);
+        return read_folder(path, request, purpose, progress);
     }
     ensure!(fs::metadata(path)?.is_file(), "this is not a regular file; {KINDS}");
     let name = file_name(path).to_lowercase();
     let beside = || Listing::of(&path.with_file_name("."));
     if let Some(set) = idx::set_of(&name) {
-        idx::read(&beside()?, &set, request, progress)
+        idx::read(&beside()?, &set, request, purpose, progress)
     } else if let Some(format) = cifar::Format::of(&name) {
-        format.read(&beside()?, request, progress)
+        format.read(&beside()?, request, purpose, progress)
+    } else if has_extension(path, table::EXTENSIONS) {
+        table::list(path, purpose)?.read(request, progress)
+    } else if has_extension(path, &["xlsx", "xls", "ods", "numbers"]) {
+        bail!("this is a spreadsheet's own file; save it as CSV")
     } else if [".zip", ".tar", ".tar.gz", ".tgz"].iter().any(|ending| name.ends_with(ending)) {
         bail!("this is an archive; unpack it and give the folder")
     } else {
-        numpy::read(path, request, progress)
+        numpy::read(path, request, purpose, progress)
     }
 }
 
-fn read_folder(path: &Path, request: &Request, progress: &Progress) -> Result<Parts> {
+fn read_folder(path: &Path, request: &Request, purpose: Purpose, progress: &Progress) -> Result<Loaded> {
+    const MAX_WRAPPERS: usize = 4;
     let mut listing = Listing::of(path)?;
-    // Downloads and unpacked archives wrap the data in a few folders, as in torchvision's `data/MNIST/raw`.
-    for _ in 0..4 {
-        if let Some(set) = idx::only_set(&listing)? {
-            return idx::read(&listing, &set, request, progress);
-        }
-        if let Some(format) = cifar::Format::among(&listing)? {
-            return format.read(&listing, request, progress);
-        }
-        match (listing.folder("raw"), listing.folders.as_slice()) {
-            (Some(raw), _) if idx::only_set(&Listing::of(raw)?)?.is_some() => listing = Listing::of(raw)?,
-            (_, [only]) => listing = Listing::of(only)?,
-            _ => break,
+    for _ in 0..MAX_WRAPPERS {
+        let Some(inner) = wrapped_by(&listing)? else { break };
+        listing = inner;
+    }
+    if let Some(set) = idx::only_set(&listing)? {
+        idx::read(&listing, &set, request, purpose, progress)
+    } else if let Some(format) = cifar::Format::among(&listing) {
+        format.read(&listing, request, purpose, progress)
+    } else {
+        folders::list(&listing, purpose, progress)?.read(request, progress)
+    }
+}
+
+/// Downloads and unpacked archives wrap the data in a few folders, as in torchvision's `data/MNIST/raw`.
+fn wrapped_by(listing: &Listing) -> Result<Option<Listing>> {
+    if holds_arrays(listing)? {
+        return Ok(None);
+    }
+    if let Some(raw) = listing.folder("raw") {
+        let raw = Listing::of(raw)?;
+        if holds_arrays(&raw)? {
+            return Ok(Some(raw));
         }
     }
-    folders::read(&listing, request, progress)
+    let [only] = &listing.folders[..] else { return Ok(None) };
+    let inner = Listing::of(only)?;
+    // A lone folder of pictures is a class.
+    let is_wrapped = holds_arrays(&inner)? || (!inner.folders.is_empty() && inner.pictures().next().is_none());
+    let has_several_folders = inner.folders.len() > 1;
+    Ok((is_wrapped || has_several_folders).then_some(inner))
 }
 
-fn file_name(path: &Path) -> String {
-    shown(path.file_name().map_or(path, Path::new))
-}
-
-fn shown(path: &Path) -> String {
-    text::plain(&path.to_string_lossy()).into_owned()
+fn holds_arrays(listing: &Listing) -> Result<bool> {
+    Ok(idx::only_set(listing)?.is_some() || cifar::Format::among(listing).is_some())
 }

@@ -10,9 +10,10 @@ use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 use zip::ZipArchive;
 
 use super::array::{Array, Kind, Number};
-use super::dataset::Parts;
-use super::images::{Images, Pair, read_pairs};
+use super::dataset::Loaded;
+use super::images::{Images, read_pairs};
 use super::labels::some_of;
+use super::parts::{Part, Parts, Purpose, unseen_note};
 use super::work::ensure_room_for_images;
 use super::{KINDS, Pixels, Request, shown};
 use crate::progress::Progress;
@@ -25,7 +26,7 @@ pub fn read_batch(path: &Path, shape: [usize; 3]) -> Result<(Pixels, usize)> {
         let mut array = open_array("the array".to_owned(), BufReader::new(File::open(path)?))?;
         let single = match array.dims[..] {
             [_, _] => true,
-            [a, b, c] => a == channels || (matches!(c, 1 | 3) && [b, c] != [height, width]),
+            [a, b, c] => a == channels || ((c == channels || matches!(c, 1 | 3)) && [b, c] != [height, width]),
             _ => false,
         };
         if single {
@@ -40,23 +41,46 @@ pub fn read_batch(path: &Path, shape: [usize; 3]) -> Result<(Pixels, usize)> {
     read().with_context(|| shown(path))
 }
 
-pub(super) fn read(path: &Path, request: &Request, progress: &Progress) -> Result<Parts> {
+pub(super) fn read(path: &Path, request: &Request, purpose: Purpose, progress: &Progress) -> Result<Loaded> {
     let mut start = Vec::new();
     File::open(path)?.take(6).read_to_end(&mut start)?;
     ensure!(start != b"\x93NUMPY", "this is one array; save both with numpy.savez(FILE, x_train=…, y_train=…)");
     ensure!(start.starts_with(b"PK"), "this is not a data set; {KINDS}");
     // An open array borrows its archive, so each has its own.
-    let [mut x_train, mut y_train, mut x_test, mut y_test] =
+    let [mut first, mut second, mut third, mut fourth] =
         [Npz::open(path)?, Npz::open(path)?, Npz::open(path)?, Npz::open(path)?];
-    let has = |part: &&str| ["x", "y"].iter().any(|axis| x_train.find(&format!("{axis}_{part}")).is_some());
-    let test_part = ["test", "val", "valid", "validation"].into_iter().find(has);
-    let train = pair(&mut x_train, &mut y_train, "train")?;
-    let test = test_part.map(|part| pair(&mut x_test, &mut y_test, part)).transpose()?;
-    read_pairs(train, test, request, progress)
+    let mut parts = Parts::from_fn(|part| first.keys_of(part));
+    let mut notes = Vec::new();
+    // Under Keras's names it is `x_test` that validates.
+    if parts.test.as_ref().is_some_and(|test| test.images == "x_test")
+        && let Some(validation) = parts.validation.take()
+    {
+        notes.push(format!("{} is not used, since there is x_test", validation.images));
+    }
+    let chosen = parts.choose(purpose).with_context(|| first.lacks("x_train"))?;
+    if let Some(test) = &chosen.unseen {
+        notes.push(unseen_note(&test.images, first.array(&test.images)?.dims.first().copied().unwrap_or(0)));
+    }
+    let scored = if purpose == Purpose::Scoring { Some(&chosen.main) } else { chosen.validation.as_ref() };
+    let part = scored.filter(|keys| keys.part != Part::Training).map(|keys| keys.images.clone());
+    let main = (first.array(&chosen.main.images)?, second.array(&chosen.main.labels)?);
+    let validation = match &chosen.validation {
+        Some(keys) => Some((third.array(&keys.images)?, fourth.array(&keys.labels)?)),
+        None => None,
+    };
+    Ok(Loaded { part, notes, ..read_pairs(main, validation, request, purpose, progress)? })
 }
 
-fn pair<'a>(images: &'a mut Npz, labels: &'a mut Npz, part: &str) -> Result<Pair<'a>> {
-    Ok((images.array(&format!("x_{part}"))?, labels.array(&format!("y_{part}"))?))
+/// The names of one part's images and labels, with `*` for the part: Keras's, MedMNIST's, and others in use.
+const KEY_PATTERNS: [[&str; 2]; 5] =
+    [["x_*", "y_*"], ["*_images", "*_labels"], ["*_x", "*_y"], ["images_*", "labels_*"], ["*_data", "*_labels"]];
+/// For data with no parts.
+const PLAIN_KEYS: [[&str; 2]; 3] = [["x", "y"], ["images", "labels"], ["data", "labels"]];
+
+struct Keys {
+    part: Part,
+    images: String,
+    labels: String,
 }
 
 struct Npz {
@@ -77,13 +101,30 @@ impl Npz {
         self.names.iter().position(|known| known.eq_ignore_ascii_case(name))
     }
 
+    /// Half of a pair counts too, so that the other half is asked for.
+    fn keys_of(&self, part: Part) -> Option<Keys> {
+        let mut pairs = Vec::new();
+        for (pattern, name) in KEY_PATTERNS.iter().cartesian_product(part.names()) {
+            pairs.push(pattern.map(|key| key.replace('*', name)));
+        }
+        if part == Part::Training {
+            pairs.extend(PLAIN_KEYS.map(|pair| pair.map(String::from)));
+        }
+        let has = |key: &String| self.find(key).is_some();
+        let whole = pairs.iter().find(|pair| pair.iter().all(has));
+        let [images, labels] = whole.or_else(|| pairs.iter().find(|pair| pair.iter().any(has)))?.clone();
+        Some(Keys { part, images, labels })
+    }
+
+    fn lacks(&self, name: &str) -> String {
+        let held = if self.names.is_empty() { "nothing".to_owned() } else { some_of(&self.names) };
+        format!(
+            "there is no {name}: the file holds {held}; it needs x_train and y_train, and may have x_test and y_test"
+        )
+    }
+
     fn array(&mut self, name: &str) -> Result<Array<'_>> {
-        let Some(index) = self.find(name) else {
-            let held = if self.names.is_empty() { "nothing".to_owned() } else { some_of(&self.names) };
-            bail!(
-                "there is no {name}: the file holds {held}; it needs x_train and y_train, and may have x_test and y_test"
-            )
-        };
+        let index = self.find(name).with_context(|| self.lacks(name))?;
         open_array(self.names[index].clone(), self.archive.by_index(index).with_context(|| name.to_owned())?)
     }
 }

@@ -1,8 +1,9 @@
-//! PNG and JPEG files, as a viewer would show them.
+//! Picture files, as a viewer would show them.
 
 use std::fs;
+use std::hash::{DefaultHasher, Hasher};
 use std::io::Cursor;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use image::metadata::Orientation;
@@ -10,7 +11,7 @@ use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
 
 use super::fit::{Fit, Fitter, Layout};
 use super::shown;
-use super::work::ensure_room_for_images;
+use super::work::{ensure_room_for_images, in_parallel};
 use crate::text;
 
 /// For a file and for its decoded pixels. Several threads may each hold this much.
@@ -27,16 +28,37 @@ pub fn read_image(path: &Path, shape: [usize; 3], fit: Fit) -> Result<Vec<u8>> {
     read().with_context(|| shown(path))
 }
 
+/// [`read_image`] for each of `paths`, on all cores.
+pub fn read_images(paths: &[PathBuf], shape: [usize; 3], fit: Fit) -> Result<Vec<Result<Vec<u8>>>> {
+    in_parallel(paths.iter(), |path| Ok(read_image(path, shape, fit)))
+}
+
+/// What a [`Picture`] of this file would have as its fingerprint.
+pub(super) fn fingerprint_of(path: &Path) -> Option<u64> {
+    read_file(path).ok().map(|file| fingerprint(&file))
+}
+
+fn fingerprint(file: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(file);
+    hasher.finish()
+}
+
 /// Grey or RGB bytes.
 pub(super) struct Picture {
     layout: Layout,
     bytes: Vec<u8>,
+    /// The same for copies of one file.
+    pub fingerprint: u64,
 }
 
 impl Picture {
     pub fn open(path: &Path) -> Result<Self> {
-        let image = decode(path)?;
-        let (colour, alpha) = (image.color().has_color(), image.color().has_alpha());
+        let file = read_file(path)?;
+        let fingerprint = fingerprint(&file);
+        let image = decode(file)?;
+        let colour = image.color().has_color();
+        let alpha = image.color().has_alpha();
         let shape = [if colour { 3 } else { 1 }, image.height() as usize, image.width() as usize];
         ensure!(!shape.contains(&0), "the image is empty");
         let bytes = match (colour, alpha) {
@@ -45,7 +67,7 @@ impl Picture {
             (false, true) => on_white(&image.into_luma_alpha8(), 1),
             (true, true) => on_white(&image.into_rgba8(), 3),
         };
-        Ok(Self { layout: Layout { shape, channels_last: true }, bytes })
+        Ok(Self { layout: Layout { shape, channels_last: true }, bytes, fingerprint })
     }
 
     pub fn has_colour(&self) -> bool {
@@ -57,21 +79,36 @@ impl Picture {
     }
 }
 
-fn decode(path: &Path) -> Result<DynamicImage> {
-    let metadata = fs::metadata(path)?;
-    ensure!(metadata.is_file(), "not a file");
+fn read_file(path: &Path) -> Result<Vec<u8>> {
+    let metadata = fs::metadata(path).map_err(|error| anyhow::anyhow!("{}", describe(&error)))?;
+    ensure!(metadata.is_file(), "not a file that can be read");
     ensure!(metadata.len() <= MAX_BYTES, "the file is over the limit of {}", text::bytes(MAX_BYTES));
-    let bytes = fs::read(path)?;
+    Ok(fs::read(path)?)
+}
+
+fn describe(error: &std::io::Error) -> String {
+    if error.kind() == std::io::ErrorKind::NotFound { "no such file".to_owned() } else { error.kind().to_string() }
+}
+
+fn decode(bytes: Vec<u8>) -> Result<DynamicImage> {
     // Downloaded pictures often have the wrong extension, so the content decides.
     let Some(format) = image::guess_format(&bytes).ok().filter(ImageFormat::reading_enabled) else {
-        bail!("not a PNG or JPEG image")
+        bail!("not a PNG, JPEG, GIF, BMP, TIFF, WebP or PPM image")
     };
     ensure!(format != ImageFormat::Jpeg || jpeg_is_whole(&bytes), "the file is truncated");
     let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
-    let ((width, height), limit) = (decoder.dimensions(), text::bytes(MAX_BYTES));
+    let (width, height) = decoder.dimensions();
+    let limit = text::bytes(MAX_BYTES);
     ensure!(decoder.total_bytes() <= MAX_BYTES, "{width}×{height} pixels is over the limit of {limit}; scale it down");
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     let mut image = DynamicImage::from_decoder(decoder)?;
+    let floats = match &image {
+        DynamicImage::ImageRgb32F(image) => image.as_raw().as_slice(),
+        DynamicImage::ImageRgba32F(image) => image.as_raw(),
+        _ => &[],
+    };
+    // They would be clipped to white.
+    ensure!(floats.iter().all(|value| (-0.01..=1.01).contains(value)), "its floats do not run from 0 to 1");
     image.apply_orientation(orientation);
     Ok(image)
 }

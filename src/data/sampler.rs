@@ -26,7 +26,8 @@ impl Sampler {
         let mut batch = Vec::with_capacity(size);
         while batch.len() < size && self.len > 0 {
             let position = first + batch.len() as u128;
-            let (epoch, offset) = (position / self.len as u128, (position % self.len as u128) as usize);
+            let epoch = position / self.len as u128;
+            let offset = (position % self.len as u128) as usize;
             if self.epoch.replace(epoch) != Some(epoch) {
                 self.order = shuffled(self.len, seed_from(self.seed, &format!("epoch {epoch}")));
             }

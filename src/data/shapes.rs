@@ -6,14 +6,15 @@ use anyhow::Result;
 use rand::{Rng, RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use super::dataset::Parts;
-use super::fit::Value;
+use super::dataset::Loaded;
+use super::fit::{Fit, Value};
+use super::parts::Purpose;
 use super::work::{self, ensure_room_for_images, in_parallel};
 use super::{Request, Split};
 use crate::progress::Progress;
 use crate::text::seed_from;
 
-const CLASSES: [&str; 8] = ["disc", "cross", "triangle", "ring", "bar", "frame", "dots", "corner"];
+pub const CLASSES: [&str; 8] = ["disc", "cross", "triangle", "ring", "bar", "frame", "dots", "corner"];
 
 /// Large images come in smaller numbers, to stay near this many bytes.
 const BUDGET: usize = 48_000_000;
@@ -28,8 +29,8 @@ const SLOPE: Range<f32> = -20.0..20.0;
 const CONTRAST: Range<f32> = 60.0..135.0;
 const NOISE: Range<f32> = 15.0..50.0;
 
-pub fn draw(request: &Request, progress: &Progress) -> Result<Parts> {
-    let shape = [request.channels.unwrap_or(3), request.size[0], request.size[1]];
+pub fn draw(request: &Request, purpose: Purpose, progress: &Progress) -> Result<Loaded> {
+    let shape = [request.channels.wanted().unwrap_or(3), request.size[0], request.size[1]];
     let classes = &CLASSES[..request.classes.clamp(1, CLASSES.len())];
     let affordable = shape.iter().fold(BUDGET, |count, side| count / side);
     let validation = (affordable / 8).clamp(VALIDATION.0, VALIDATION.1);
@@ -53,9 +54,13 @@ pub fn draw(request: &Request, progress: &Progress) -> Result<Parts> {
         })?;
         Ok(Split::of_bytes(pixels, (0..count).map(|index| (index % classes.len()) as u32).collect()))
     };
-    let (train, test) = (split("training", training)?, split("validation", validation)?);
+    let (main, validation) = match purpose {
+        Purpose::Training => (split("training", training)?, Some(split("validation", validation)?)),
+        Purpose::Scoring => (split("validation", validation)?, None),
+    };
     let classes = classes.iter().map(|&name| name.to_owned()).collect();
-    Ok(Parts { shape, classes, train, test: Some(test), notes: Vec::new() })
+    let part = Some("validation".to_owned());
+    Ok(Loaded { shape, classes, main, validation, part, fit: Fit::Stretch, notes: Vec::new() })
 }
 
 /// Sets `cover` to how much of each pixel the figure covers.
@@ -93,7 +98,8 @@ impl Pose {
     fn trace(&self, cover: &mut [f32], distance: impl Fn(f32, f32) -> f32) {
         let [height, width] = self.size;
         let (sin, cos) = self.turn.sin_cos();
-        let (sin, cos) = (sin / self.radius, cos / self.radius);
+        let sin = sin / self.radius;
+        let cos = cos / self.radius;
         // The edge fades over one pixel.
         let sharpness = self.radius * height.min(width) as f32 / 2.0;
         for (row, cover) in (0..).zip(cover.chunks_mut(width)) {

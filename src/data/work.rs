@@ -66,7 +66,8 @@ pub fn ensure_room(factors: &[usize], what: &str, way_out: &str) -> Result<()> {
     // Small amounts are not worth asking the system about.
     if needed > 32 << 20 {
         let available = available_memory().min(isize::MAX as u64);
-        let (needs, has) = (text::bytes(needed), text::bytes(available));
+        let needs = text::bytes(needed);
+        let has = text::bytes(available);
         ensure!(needed <= available, "{what} would take {needs} of memory, and {has} is available; {way_out}");
     }
     Ok(())

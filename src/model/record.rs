@@ -7,6 +7,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Model, Network, Options, Source};
+pub use crate::data::Preprocessing;
 
 const VERSION: u32 = 1;
 
@@ -21,16 +22,6 @@ pub struct WeightsRecord {
     /// `None` when the data were floats, and used as they were.
     pub preprocessing: Option<Preprocessing>,
     pub class_names: Vec<String>,
-}
-
-/// How a picture becomes a network's input.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Preprocessing {
-    /// For each channel, on the scale from 0 to 1.
-    pub mean: Vec<f32>,
-    pub std: Vec<f32>,
-    /// The share of the short side that a central crop keeps; `None` stretches the whole picture.
-    pub crop: Option<f32>,
 }
 
 impl WeightsRecord {

@@ -48,7 +48,8 @@ impl Order {
         let (network, settings) = self.resolve(None, purpose)?;
         let (source, input) = (Source::parse(&settings.data), network.graph.input());
         let fits_itself = source == Source::Shapes;
-        let channels = (fits_itself || self.options.input.is_some()).then(|| input.channels());
+        let is_fixed = fits_itself || self.options.input.is_some();
+        let channels = if is_fixed { data::Channels::Required(input.channels()) } else { data::Channels::Own };
         let scores = if let &[scores] = network.graph.output().dims() { scores } else { network.classes };
         Ok((
             settings,
@@ -56,6 +57,7 @@ impl Order {
                 source,
                 channels,
                 size: input.size(),
+                fit: data::Fit::Stretch,
                 classes: if fits_itself { scores.min(8) } else { 0 },
             },
         ))

@@ -97,6 +97,8 @@ pub fn job(model: &str, set: &[(&str, &str)], shape: [usize; 3], pixels: Vec<f32
         classes,
         train: split(),
         validation: split(),
+        validation_part: None,
+        fit: cnn_tui::data::Fit::Stretch,
         standardise: None,
         notes: vec![],
     };

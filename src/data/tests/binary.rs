@@ -120,3 +120,41 @@ fn cifar_100_uses_the_fine_labels() {
     assert_eq!(data.classes.len(), 100);
     assert_eq!(data.train, Split::of_bytes(vec![99, 149, 199, 4, 54, 104], vec![99, 4]));
 }
+
+/// A batch as Python 2 pickled it, with one image for each label.
+fn pickled(labels_key: &str, labels: &[u8]) -> Vec<u8> {
+    let pixels = cifar(&[], labels).chunks(3073).flat_map(|record| record[1..].to_vec()).collect_vec();
+    let start =
+        b"\x80\x02}q\x01(U\x04datacnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\x00\x85U\x01b\x87R(K\x01";
+    let shape_and_dtype = [b"K", &[labels.len() as u8][..], b"M\x00\x0c\x86cnumpy\ndtype\nU\x02u1K\x00K\x01\x87R\x89T"];
+    let mut file =
+        [&start[..], &shape_and_dtype.concat(), &(pixels.len() as u32).to_le_bytes(), &pixels, b"tb"].concat();
+    file.extend([b"U", &[labels_key.len() as u8][..], labels_key.as_bytes(), b"]("].concat());
+    file.extend(labels.iter().flat_map(|&label| [b'K', label]));
+    // A call that Python would make.
+    file.extend(b"eU\x01xcos\nsystem\nU\x06exit 1\x85Ru.");
+    file
+}
+
+#[test]
+fn the_pickled_cifar_reads_as_the_binary_one_does() {
+    let scratch = Scratch::new();
+    scratch.write("cifar-100-python.tar.gz", "");
+    scratch.write("cifar-100-python/train", pickled("fine_labels", &[2, 0]));
+    scratch.write("cifar-100-python/test", pickled("fine_labels", &[1]));
+    scratch.write("cifar-100-python/meta", b"\x80\x02}U\x10fine_label_names](U\x01aU\x01bU\x01ces.");
+    let data = open(scratch.path(), [1, 1]).unwrap();
+    assert_eq!(data.classes, ["a", "b", "c"]);
+    assert_eq!(data.train, Split::of_bytes(vec![2, 52, 102, 0, 50, 100], vec![2, 0]));
+    assert_eq!(open_to_score(scratch.path()).unwrap().images, Split::of_bytes(vec![1, 51, 101], vec![1]));
+
+    let whole = pickled("fine_labels", &[1]);
+    for position in (0..140).chain(whole.len() - 50..whole.len()) {
+        scratch.write("cifar-100-python/test", &whole[..position]);
+        assert_refused(open_to_score(scratch.path()), "test: it is truncated");
+        let mut damaged = whole.clone();
+        damaged[position] ^= 0x11;
+        scratch.write("cifar-100-python/test", damaged);
+        assert!(open_to_score(scratch.path()).ok().is_none_or(|set| set.images.len() == 1));
+    }
+}

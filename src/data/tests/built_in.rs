@@ -3,8 +3,9 @@ use itertools::Itertools;
 use super::*;
 
 fn shapes([channels, height, width]: [usize; 3], classes: usize, progress: &Progress) -> Result<Dataset> {
+    let channels = Channels::Required(channels);
     load(
-        &Request { source: Source::parse("shapes"), channels: Some(channels), size: [height, width], classes },
+        &Request { source: Source::parse("shapes"), channels, size: [height, width], fit: Fit::Stretch, classes },
         progress,
     )
 }

@@ -3,8 +3,10 @@
 mod batches;
 mod binary;
 mod built_in;
+mod layouts;
 mod numpy;
 mod pictures;
+mod tables;
 
 use std::fs;
 
@@ -33,11 +35,22 @@ impl Scratch {
 }
 
 fn request(path: &Path, size: [usize; 2]) -> Request {
-    Request { source: Source::Path(path.to_owned()), channels: None, size, classes: 0 }
+    Request { source: Source::Path(path.to_owned()), channels: Channels::Own, size, fit: Fit::Stretch, classes: 0 }
 }
 
 fn open(path: &Path, size: [usize; 2]) -> Result<Dataset> {
     load(&request(path, size), &Progress::default())
+}
+
+fn open_to_score(path: &Path) -> Result<TestSet> {
+    load_test_set(&request(path, [1, 1]), &Progress::default())
+}
+
+/// A PNG file of one grey level.
+fn grey(level: u8) -> Vec<u8> {
+    let mut file = std::io::Cursor::new(Vec::new());
+    image::GrayImage::from_pixel(3, 5, image::Luma([level])).write_to(&mut file, image::ImageFormat::Png).unwrap();
+    file.into_inner()
 }
 
 fn bytes(pixels: &Pixels) -> &[u8] {
@@ -61,10 +74,10 @@ fn what_is_not_data_gets_the_way_out() {
     let scratch = Scratch::new();
     assert_refused(open(&scratch.path().join("shape"), [2, 2]), "no such file or folder; the data can be `shapes`");
     assert_refused(open(scratch.path(), [2, 2]), "found 0 class folders");
-    assert_refused(open(&scratch.write("a.csv", "1,2"), [2, 2]), "a.csv: this is not a data set");
+    assert_refused(open(&scratch.write("a.bin", "1,2"), [2, 2]), "a.bin: this is not a data set");
     assert_refused(open(&scratch.write("a.tar.gz", ""), [2, 2]), "unpack it");
     scratch.write("a.npz", "");
     assert_refused(open(scratch.path(), [2, 2]), "give that file");
     scratch.write("data_batch_1", "");
-    assert_refused(open(scratch.path(), [2, 2]), "download the binary version");
+    assert_refused(open(scratch.path(), [2, 2]), "data_batch_1: it is truncated or not a pickle");
 }

@@ -192,3 +192,43 @@ fn a_batch_is_told_from_a_single_image() {
         [3; 3]
     );
 }
+
+#[test]
+fn floats_may_have_any_number_of_channels_last() {
+    let labels = npy("|u1", &[2], [1, 0]);
+    for [height, width, channels] in [[6, 6, 2], [6, 6, 4], [7, 9, 5], [6, 6, 13], [20, 20, 30]] {
+        let values = (0..2 * height * width * channels).map(|index| (index % channels) as f32);
+        let data = open_twice(&npy("<f4", &[2, height, width, channels], values), &labels, [1, 1]).unwrap();
+        assert_eq!(data.shape, [channels, 1, 1]);
+        let means = floats(&data.train.pixels)[..channels].iter().map(|mean| mean.round() as usize);
+        assert!(means.eq(0..channels));
+    }
+    let either = npy("<f4", &[2, 20, 21, 22], vec![0; 2 * 20 * 21 * 22]);
+    assert_refused(open_twice(&either, &labels, [1, 1]), "could have 20 channels or 22");
+}
+
+#[test]
+fn medmnist_validates_on_val_and_leaves_test_for_scoring() {
+    let images = [1, 2, 3].map(|level| npy("|u1", &[2, 1, 1], [level; 2]));
+    let labels = npy("|u1", &[2, 1], [0, 1]);
+    let mut arrays = vec![("train_labels", &labels[..]), ("val_labels", &labels), ("test_labels", &labels)];
+    arrays.extend(["train_images", "val_images", "test_images"].into_iter().zip(images.iter().map(Vec::as_slice)));
+    let scratch = Scratch::new();
+    let path = scratch.write("set.npz", npz(CompressionMethod::Stored, &arrays));
+    let data = open(&path, [1, 1]).unwrap();
+    assert_eq!(bytes(&data.validation.pixels), [2, 2]);
+    assert!(data.notes[0].starts_with("test_images is not used"));
+    assert_eq!(bytes(&open_to_score(&path).unwrap().images.pixels), [3, 3]);
+}
+
+#[test]
+fn floats_tell_how_they_were_made() {
+    let made = |least: f32, most: f32| {
+        let (preprocessing, is_guess) = FloatRange::measure(&[least, most], [1, 1, 2]).preprocessing();
+        (preprocessing.scaling(), is_guess)
+    };
+    assert_eq!(made(0.08, 0.99), ("pixels from 0 to 1".to_owned(), false));
+    assert_eq!(made(20.0, 254.0), ("pixels from 0 to 255".to_owned(), false));
+    assert_eq!(made(-0.9, 1.0), ("pixels from -1 to 1".to_owned(), false));
+    assert_eq!(made(-2.0, 3.0), ("mean 0.40 and std 0.20".to_owned(), true));
+}

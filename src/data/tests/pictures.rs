@@ -12,10 +12,6 @@ fn png(image: impl Into<DynamicImage>) -> Vec<u8> {
     file.into_inner()
 }
 
-fn grey(level: u8) -> Vec<u8> {
-    png(GrayImage::from_pixel(3, 5, Luma([level])))
-}
-
 /// A JPEG that is stored with a black left half and a white right half.
 fn jpeg(orientation: u8) -> Vec<u8> {
     let mut file = Vec::new();
@@ -84,9 +80,9 @@ fn a_messy_folder_loads_and_accounts_for_what_it_skips() {
     assert_eq!(
         data.notes.iter().map(|note| note.replace('\\', "/")).collect_vec(),
         [
-            "skipped 1 unreadable image: train/cat/a.png (not a PNG or JPEG image)",
+            "skipped 1 unreadable image: train/cat/a.png (not a PNG, JPEG, GIF, BMP, TIFF, WebP or PPM image)",
             "skipped train/empty, which has no images",
-            "test is not used, since there is a validation part"
+            "test is not used: it keeps 1 image unseen, for `cnn-tui eval`"
         ]
     );
     scratch.write("Val/cats/e.png", grey(50));
@@ -103,19 +99,19 @@ fn grey_class_folders_stay_grey_and_a_train_can_be_a_class() {
     assert_eq!((data.shape, data.classes.join(" ")), ([1, 1, 1], "bus train".to_owned()));
     assert_eq!((data.train.len(), &data.validation.labels[..]), (18, &[0, 1][..]));
     assert!(bytes(&data.train.pixels).iter().map(|&level| u32::from(level) / 10).eq(data.train.labels));
-    let rgb = Request { channels: Some(3), ..request(scratch.path(), [1, 1]) };
+    let rgb = Request { channels: Channels::Preferred(3), ..request(scratch.path(), [1, 1]) };
     assert_eq!(load(&rgb, &Progress::default()).unwrap().shape, [3, 1, 1]);
 }
 
 #[test]
 fn an_unlabelled_test_folder_is_reported_and_a_tenth_held_out() {
     let scratch = Scratch::new();
-    for name in ["train/a/1.png", "train/a/2.png", "train/b/1.png", "test/1.png"] {
-        scratch.write(name, grey(1));
+    for (name, level) in ["train/a/1.png", "train/a/2.png", "train/b/1.png", "test/1.png"].into_iter().zip(1..) {
+        scratch.write(name, grey(level));
     }
     let data = open(scratch.path(), [1, 1]).unwrap();
     assert_eq!((data.train.labels, data.validation.labels), (vec![0, 1], vec![0]));
-    assert!(data.notes[0].starts_with("skipped 1 image outside any class folder"));
+    assert_eq!(data.notes, ["1 folder not used: test"]);
 }
 
 #[test]
@@ -145,4 +141,16 @@ fn links_are_followed_without_looping() {
     let data = open(scratch.path(), [1, 1]).unwrap();
     assert_eq!(data.train.len() + data.validation.len(), 3);
     assert!(data.notes[0].starts_with("skipped 1 unreadable image: b/2.png"), "{:?}", data.notes);
+}
+
+#[test]
+fn every_format_gives_the_same_pixels() {
+    let image = RgbImage::from_fn(2, 1, |x, _| Rgb([10, 20, 30].map(|level| level + x as u8)));
+    for extension in ["png", "bmp", "tif", "tiff", "webp", "ppm"] {
+        let scratch = Scratch::new();
+        let path = scratch.write(&format!("a/1.{extension}"), "");
+        image.save(&path).unwrap();
+        assert_eq!(read_image(&path, [3, 1, 2], Fit::Stretch).unwrap(), [10, 11, 20, 21, 30, 31], "{extension}");
+        assert_eq!(open_to_score(scratch.path()).unwrap().images.len(), 1);
+    }
 }
