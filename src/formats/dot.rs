@@ -52,7 +52,17 @@ fn node(graph: &Graph, id: NodeId, depth: usize, dot: &mut String) {
         Op::Conv(_) | Op::Linear(_) => "lightblue",
         Op::Add | Op::Concat | Op::Scale => "khaki",
         Op::MaxPool(_) | Op::AvgPool { .. } | Op::AdaptiveAvgPool(_) => "palegreen",
-        _ => "gray95",
+        Op::Input
+        | Op::BatchNorm(_)
+        | Op::LocalResponseNorm(_)
+        | Op::Activation(_)
+        | Op::Flatten
+        | Op::Dropout(_)
+        | Op::StochasticDepth(_)
+        | Op::Slice { .. }
+        | Op::Shuffle { .. }
+        | Op::Pad(_)
+        | Op::Opaque(_) => "gray95",
     };
     let kernel =
         node.op.window().map(|window| format!(" {}×{}", window.kernel[0], window.kernel[1])).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Cost, Graph, Item, Node, NodeId, Op, ROOT, Scope, ScopeHead, ScopeId, Shape};
+use super::{Cost, Graph, INPUT, Item, Node, NodeId, Op, ROOT, Scope, ScopeHead, ScopeId, Shape, Shared};
 use crate::text;
 
 pub const MAX_LAYERS: usize = 100_000;
@@ -16,10 +16,24 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(input: Shape) -> Self {
-        let (name, path) = ("input".to_owned(), "input".to_owned());
-        let node = Node { name, path, op: Op::Input, inputs: vec![], shape: input, scope: ROOT, cost: Cost::default() };
-        let (head, path) = (ScopeHead::default(), String::new());
-        let root = Scope { head, path, parent: None, children: vec![], nodes: 1..1, cost: Cost::default() };
+        let node = Node {
+            name: "input".to_owned(),
+            path: "input".to_owned(),
+            op: Op::Input,
+            inputs: vec![],
+            shape: input,
+            scope: ROOT,
+            cost: Cost::default(),
+            shared: vec![],
+        };
+        let root = Scope {
+            head: ScopeHead::default(),
+            path: String::new(),
+            parent: None,
+            children: vec![],
+            nodes: 1..1,
+            cost: Cost::default(),
+        };
         Self::resume(&Graph { nodes: vec![node], scopes: vec![root], outputs: vec![] })
     }
 
@@ -47,7 +61,9 @@ impl Builder {
     }
 
     pub fn open(&mut self, mut head: ScopeHead) {
-        let (start, id, path) = (self.graph.nodes.len(), self.graph.scopes.len(), self.path_for(&head.name));
+        let start = self.graph.nodes.len();
+        let id = self.graph.scopes.len();
+        let path = self.path_for(&head.name);
         head.name = text::plain(&head.name).into_owned();
         let parent = Some(self.current);
         self.graph.scopes.push(Scope {
@@ -63,7 +79,8 @@ impl Builder {
 
     /// Closes the open scope, and drops it if it is empty.
     pub fn close(&mut self) {
-        let (id, end) = (self.current, self.graph.nodes.len());
+        let id = self.current;
+        let end = self.graph.nodes.len();
         let scope = &mut self.graph.scopes[id];
         let Some(parent) = scope.parent else { return };
         scope.nodes.end = end;
@@ -89,9 +106,23 @@ impl Builder {
             return Err(format!("two layers are named `{path}`; give one of them another name"));
         }
         let name = text::plain(name).into_owned();
-        self.graph.nodes.push(Node { name, path, op, inputs: inputs.to_vec(), shape, scope: self.current, cost });
+        self.graph.nodes.push(Node {
+            name,
+            path,
+            op,
+            inputs: inputs.to_vec(),
+            shape,
+            scope: self.current,
+            cost,
+            shared: vec![],
+        });
         self.graph.scopes[self.current].children.push(Item::Node(id));
         Ok(id)
+    }
+
+    /// Marks the tensors that a layer has in common with others.
+    pub fn share(&mut self, id: NodeId, shared: &[Shared]) {
+        self.graph.nodes[id].shared = shared.to_vec();
     }
 
     /// Settles the automatic biases and adds up each scope. `outputs` must not be empty.
@@ -109,9 +140,12 @@ impl Builder {
             let node = &mut graph.nodes[id];
             if let Some(bias) = node.op.bias_mut().filter(|bias| bias.automatic) {
                 bias.present = !normalised;
+            }
+            if id != INPUT {
                 node.cost = node.op.cost(&input, &node.shape).unwrap_or(node.cost);
             }
         }
+        graph.count_shared_tensors_once();
         // Children come after their parents, so this order sums from the leaves up.
         for id in (0..graph.scopes.len()).rev() {
             graph.scopes[id].cost = graph.scopes[id].children.iter().map(|&child| graph.cost_of(child)).sum();

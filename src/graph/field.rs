@@ -1,6 +1,6 @@
 //! Receptive fields: how much of the input each output position can see.
 
-use super::{Graph, Op, Shape, adaptive_range};
+use super::{Conv, Graph, Op, Shape, adaptive_range};
 
 /// In input pixels, for the height and then the width.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,10 +22,43 @@ impl Field {
         self.stride[axis] = step.saturating_mul(stride as u64);
     }
 
+    /// The field after `op`, whose input has this `size`.
+    fn after(mut self, op: &Op, size: [usize; 2]) -> Option<Self> {
+        for (axis, side) in size.into_iter().enumerate() {
+            match op {
+                Op::Conv(Conv { window, .. }) | Op::MaxPool(window) | Op::AvgPool { window, .. } => {
+                    self.slide(axis, window.span(axis), window.stride[axis], window.padding[axis][0] as i64);
+                }
+                Op::AdaptiveAvgPool(pooled) => {
+                    // The pattern of uneven windows shows its widest early.
+                    let spans = (0..pooled[axis].min(1024)).map(|out| adaptive_range(out, pooled[axis], side).len());
+                    self.slide(axis, spans.max().unwrap_or(1), (side / pooled[axis]).max(1), 0);
+                }
+                Op::Flatten => self.slide(axis, side, side, 0),
+                Op::Pad(pad) => self.slide(axis, 1, 1, pad.size[axis][0] as i64),
+                Op::Opaque(_) => return None,
+                Op::Input
+                | Op::Linear(_)
+                | Op::BatchNorm(_)
+                | Op::LocalResponseNorm(_)
+                | Op::Activation(_)
+                | Op::Dropout(_)
+                | Op::StochasticDepth(_)
+                | Op::Add
+                | Op::Concat
+                | Op::Scale
+                | Op::Slice { .. }
+                | Op::Shuffle { .. } => {}
+            }
+        }
+        Some(self)
+    }
+
     fn widest(mut self, other: Self) -> Self {
         for axis in 0..2 {
             if other.size[axis] > self.size[axis] {
-                (self.size[axis], self.start[axis]) = (other.size[axis], other.start[axis]);
+                self.size[axis] = other.size[axis];
+                self.start[axis] = other.start[axis];
             }
             self.stride[axis] = self.stride[axis].max(other.stride[axis]);
         }
@@ -40,27 +73,8 @@ impl Graph {
         for (id, node) in self.layers() {
             let inputs = node.data_inputs().iter().map(|&input| fields[input]);
             let joined = inputs.reduce(|a, b| Some(a?.widest(b?))).flatten();
-            let known = node.shape != Shape::Unknown && !matches!(node.op, Op::Opaque(_));
-            let field = joined.filter(|_| known).map(|mut field| {
-                for (axis, side) in self.input_of(id).size().into_iter().enumerate() {
-                    match (&node.op, node.op.window()) {
-                        (_, Some(window)) => {
-                            field.slide(axis, window.span(axis), window.stride[axis], window.padding[axis][0] as i64);
-                        }
-                        (Op::AdaptiveAvgPool(pooled), _) => {
-                            // The pattern of uneven windows shows its widest early.
-                            let spans =
-                                (0..pooled[axis].min(1024)).map(|out| adaptive_range(out, pooled[axis], side).len());
-                            field.slide(axis, spans.max().unwrap_or(1), (side / pooled[axis]).max(1), 0);
-                        }
-                        (Op::Flatten, _) => field.slide(axis, side, side, 0),
-                        (Op::Pad(pad), _) => field.slide(axis, 1, 1, pad.size[axis][0] as i64),
-                        _ => {}
-                    }
-                }
-                field
-            });
-            fields.push(field);
+            let known = joined.filter(|_| node.shape != Shape::Unknown);
+            fields.push(known.and_then(|field| field.after(&node.op, self.input_of(id).size())));
         }
         fields
     }

@@ -85,8 +85,8 @@ impl Space {
 
     /// Drawn evenly from the genotypes that a search could give.
     pub fn random(&self, seed: u64) -> Genotype {
-        let (mut random, names) =
-            (Pcg64Mcg::seed_from_u64(seed), self.real_operations().map(|(_, name)| name).collect_vec());
+        let mut random = Pcg64Mcg::seed_from_u64(seed);
+        let names = self.real_operations().map(|(_, name)| name).collect_vec();
         let edges = |random: &mut dyn Rng, node: usize| {
             index::sample(random, node, 2)
                 .into_iter()
@@ -101,7 +101,8 @@ impl Space {
 impl Graph {
     /// In a network of [`Space::full_cell`]s, the last node of each operation, with the index of its weight.
     pub fn mixed_operations(&self, space: &Space) -> Vec<(NodeId, usize)> {
-        let (columns, edges) = (space.real_operations().map(|(column, _)| column).collect_vec(), space.edges().count());
+        let columns = space.real_operations().map(|(column, _)| column).collect_vec();
+        let edges = space.edges().count();
         let of_cell = |cell: &super::Scope| {
             let is_node =
                 |child: &&Item| matches!(**child, Item::Scope(id) if self.scopes[id].head.kind == ScopeKind::Parallel);
@@ -109,9 +110,10 @@ impl Graph {
             let mut inside = nodes.iter().flat_map(|&&node| &self.nodes[self.nodes_of(node)]);
             let reduces = inside.any(|node| node.op.window().is_some_and(|window| window.stride != [1, 1]));
             let results = nodes.iter().flat_map(|&&node| self.nodes[self.last_node(node)].inputs.iter().copied());
+            let first_row = if reduces { edges } else { 0 };
             let places = (0..edges)
                 .cartesian_product(&columns)
-                .map(|(edge, column)| (usize::from(reduces) * edges + edge) * space.operations.len() + column);
+                .map(|(edge, column)| (first_row + edge) * space.operations.len() + column);
             results.zip(places).collect_vec()
         };
         self.scopes.iter().filter(|scope| scope.head.kind == ScopeKind::Cell).flat_map(of_cell).collect()

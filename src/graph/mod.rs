@@ -5,6 +5,7 @@ mod field;
 mod genotype;
 mod op;
 mod shape;
+mod sharing;
 mod stages;
 mod taps;
 mod tensors;
@@ -18,6 +19,7 @@ pub use field::Field;
 pub use genotype::{CELL_KINDS, Cell, CellNode, Genotype, Space};
 pub use op::{Activation, Bias, Conv, Init, Linear, Lrn, Norm, Op, Opaque, Pad};
 pub use shape::{MAX_INPUT_SIDE, Shape, Window, adaptive_range};
+pub use sharing::{Shared, Tie};
 pub use stages::Stage;
 pub use taps::Tap;
 pub use tensors::{OPTIMIZER_PREFIX, Role, Tensor, TensorSpec, Weights};
@@ -50,6 +52,7 @@ pub struct Node {
     pub shape: Shape,
     pub scope: ScopeId,
     pub cost: Cost,
+    pub shared: Vec<Shared>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -182,7 +185,9 @@ impl Graph {
     pub fn consumers(&self) -> Vec<Vec<NodeId>> {
         let mut consumers = vec![Vec::new(); self.nodes.len()];
         for (id, node) in self.layers() {
-            node.inputs.iter().for_each(|&input| consumers[input].push(id));
+            for &input in &node.inputs {
+                consumers[input].push(id);
+            }
         }
         consumers
     }
@@ -239,25 +244,45 @@ impl Graph {
 
     /// Whether its outputs are probabilities already, each on its own.
     pub fn ends_in_sigmoid(&self) -> bool {
-        self.nodes[self.outputs[0]].op == Op::Activation(Activation::Sigmoid)
+        self.last_sigmoid().is_some()
+    }
+
+    pub fn last_sigmoid(&self) -> Option<NodeId> {
+        let mut last = self.outputs[0];
+        while self.nodes[last].op == Op::Flatten {
+            last = self.nodes[last].inputs[0];
+        }
+        (self.nodes[last].op == Op::Activation(Activation::Sigmoid)).then_some(last)
+    }
+
+    /// How many classes its scores choose among. A lone score is for class 1 against class 0.
+    pub fn class_count(&self) -> usize {
+        self.output().channels().max(2)
     }
 
     /// Fails for an import that has a layer with no kernel.
     pub fn check_runnable(&self) -> Result<(), String> {
-        let lacks_kernel =
-            |node: &&Node| matches!(node.op, Op::Opaque(_)) || ![1, 3].contains(&node.shape.dims().len());
-        self.nodes.iter().find(lacks_kernel).map_or(Ok(()), |node| {
-            Err(format!("this network can be shown but not run: the engine has no {} ({})", node.op.kind(), node.path))
-        })
+        for (id, node) in self.nodes.iter().enumerate() {
+            let is_second_input = node.op == Op::Input && id != INPUT;
+            if is_second_input || matches!(node.op, Op::Opaque(_)) || !matches!(node.shape.dims().len(), 1 | 3) {
+                let kind = node.op.kind();
+                return Err(format!("this network can be shown but not run: the engine has no {kind} ({})", node.path));
+            }
+        }
+        Ok(())
     }
 
     /// The layer whose outputs are the classes, if there is just one.
     pub fn scorer(&self) -> Option<NodeId> {
-        let mut back = std::iter::successors(Some(self.outputs[0]), |&id| match self.nodes[id].inputs[..] {
-            [input] if self.nodes[input].shape.channels() == self.nodes[id].shape.channels() => Some(input),
-            _ => None,
-        });
-        back.find(|&id| self.nodes[id].op.is_weighted())
+        let mut id = self.outputs[0];
+        while !self.nodes[id].op.is_weighted() {
+            let [input] = self.nodes[id].inputs[..] else { return None };
+            if self.nodes[input].shape.channels() != self.nodes[id].shape.channels() {
+                return None;
+            }
+            id = input;
+        }
+        Some(id)
     }
 
     pub fn ends_in_map(&self) -> bool {
@@ -270,8 +295,10 @@ impl Graph {
             return Ok(None);
         }
         let mut builder = Builder::resume(self);
-        let taken = |name: &String| self.find(name).is_some();
-        let name = (1..).map(|n| "added_".repeat(n) + "head").find(|name| !taken(name)).unwrap_or_default();
+        let mut name = "added_head".to_owned();
+        while self.find(&name).is_some() {
+            name.insert_str(0, "added_");
+        }
         builder.open(ScopeHead::new(name, ScopeKind::Sequence));
         let mut last = self.outputs[0];
         let linear = Op::Linear(Linear { out: classes, bias: Bias::fixed(true), init: Init::Uniform });

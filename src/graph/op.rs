@@ -93,6 +93,17 @@ impl Default for Norm {
     }
 }
 
+impl Norm {
+    /// The running mean and variance with which it only scales and shifts, as an import's fixed arithmetic does.
+    pub fn neutral_statistics(&self) -> [f64; 2] {
+        [0.0, 1.0 - self.eps]
+    }
+
+    pub fn is_fixed_scaling(&self, mean: f32, variance: f32) -> bool {
+        [mean, variance] == self.neutral_statistics().map(|value| value as f32)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Lrn {
     pub size: usize,
@@ -133,7 +144,15 @@ impl Activation {
         [Self::Relu, Self::Relu6, Self::Tanh, Self::Sigmoid, Self::Silu, Self::Hardswish, Self::Hardsigmoid];
 
     pub fn name(self) -> &'static str {
-        ["relu", "relu6", "tanh", "sigmoid", "silu", "hardswish", "hardsigmoid"][self as usize]
+        match self {
+            Self::Relu => "relu",
+            Self::Relu6 => "relu6",
+            Self::Tanh => "tanh",
+            Self::Sigmoid => "sigmoid",
+            Self::Silu => "silu",
+            Self::Hardswish => "hardswish",
+            Self::Hardsigmoid => "hardsigmoid",
+        }
     }
 }
 
@@ -166,13 +185,51 @@ impl Op {
     }
 
     pub fn is_weighted(&self) -> bool {
-        matches!(self, Self::Conv(_) | Self::Linear(_))
+        self.as_conv().is_some()
+    }
+
+    /// Whether it is where branches meet.
+    pub fn is_join(&self) -> bool {
+        match self {
+            Self::Add | Self::Concat | Self::Scale => true,
+            Self::Input
+            | Self::Conv(_)
+            | Self::Linear(_)
+            | Self::BatchNorm(_)
+            | Self::LocalResponseNorm(_)
+            | Self::Activation(_)
+            | Self::MaxPool(_)
+            | Self::AvgPool { .. }
+            | Self::AdaptiveAvgPool(_)
+            | Self::Flatten
+            | Self::Dropout(_)
+            | Self::StochasticDepth(_)
+            | Self::Slice { .. }
+            | Self::Shuffle { .. }
+            | Self::Pad(_)
+            | Self::Opaque(_) => false,
+        }
     }
 
     pub fn window(&self) -> Option<&Window> {
         match self {
             Self::Conv(Conv { window, .. }) | Self::MaxPool(window) | Self::AvgPool { window, .. } => Some(window),
-            _ => None,
+            Self::Input
+            | Self::Linear(_)
+            | Self::BatchNorm(_)
+            | Self::LocalResponseNorm(_)
+            | Self::Activation(_)
+            | Self::AdaptiveAvgPool(_)
+            | Self::Flatten
+            | Self::Dropout(_)
+            | Self::StochasticDepth(_)
+            | Self::Add
+            | Self::Concat
+            | Self::Scale
+            | Self::Slice { .. }
+            | Self::Shuffle { .. }
+            | Self::Pad(_)
+            | Self::Opaque(_) => None,
         }
     }
 
@@ -183,14 +240,46 @@ impl Op {
             Self::Linear(Linear { out, bias, init }) => {
                 Some(Conv { out, window: Window::POINT, groups: 1, bias, init })
             }
-            _ => None,
+            Self::Input
+            | Self::BatchNorm(_)
+            | Self::LocalResponseNorm(_)
+            | Self::Activation(_)
+            | Self::MaxPool(_)
+            | Self::AvgPool { .. }
+            | Self::AdaptiveAvgPool(_)
+            | Self::Flatten
+            | Self::Dropout(_)
+            | Self::StochasticDepth(_)
+            | Self::Add
+            | Self::Concat
+            | Self::Scale
+            | Self::Slice { .. }
+            | Self::Shuffle { .. }
+            | Self::Pad(_)
+            | Self::Opaque(_) => None,
         }
     }
 
     pub(super) fn bias_mut(&mut self) -> Option<&mut Bias> {
         match self {
             Self::Conv(Conv { bias, .. }) | Self::Linear(Linear { bias, .. }) => Some(bias),
-            _ => None,
+            Self::Input
+            | Self::BatchNorm(_)
+            | Self::LocalResponseNorm(_)
+            | Self::Activation(_)
+            | Self::MaxPool(_)
+            | Self::AvgPool { .. }
+            | Self::AdaptiveAvgPool(_)
+            | Self::Flatten
+            | Self::Dropout(_)
+            | Self::StochasticDepth(_)
+            | Self::Add
+            | Self::Concat
+            | Self::Scale
+            | Self::Slice { .. }
+            | Self::Shuffle { .. }
+            | Self::Pad(_)
+            | Self::Opaque(_) => None,
         }
     }
 
@@ -209,15 +298,41 @@ impl Op {
                 return Err(format!("linear needs a flat input, and this one is {input}; put `flatten` before it"));
             }
             Self::Flatten => Shape::new([input.elements().ok_or(TOO_LARGE)?]),
-            Self::Add | Self::Concat | Self::Scale => self.joined(inputs)?,
+            Self::Add => summed(inputs)?,
+            Self::Concat => concatenated(inputs)?,
+            Self::Scale => gated(inputs)?,
             Self::Slice { start, channels } if start.saturating_add(channels) <= input.channels() => {
                 with_channels(input, channels)
             }
             Self::Slice { start, channels } => {
                 return Err(format!("{channels} channels from channel {start} do not fit in {}", input.channels()));
             }
-            Self::BatchNorm(_) | Self::Activation(_) | Self::Dropout(_) | Self::StochasticDepth(_) => input.clone(),
-            _ => self.spatial(input)?,
+            Self::Conv(conv) => {
+                let (channels, size) = self.map(input)?;
+                check_groups(conv.groups, channels, "input")?;
+                check_groups(conv.groups, conv.out, "output")?;
+                map_of(conv.out, conv.window.output(size)?)
+            }
+            Self::MaxPool(window) | Self::AvgPool { window, .. } => {
+                let (channels, size) = self.map(input)?;
+                map_of(channels, pooled(&window, size)?)
+            }
+            Self::AdaptiveAvgPool(size) => map_of(self.map(input)?.0, size),
+            Self::Shuffle { groups } => {
+                check_groups(groups, self.map(input)?.0, "input")?;
+                input.clone()
+            }
+            Self::Pad(pad) => {
+                let (channels, size) = self.map(input)?;
+                pad.output(channels, size)?
+            }
+            Self::LocalResponseNorm(_) => self.map(input).map(|_| input.clone())?,
+            Self::BatchNorm(_)
+            | Self::Activation(_)
+            | Self::Dropout(_)
+            | Self::StochasticDepth(_)
+            | Self::Input
+            | Self::Opaque(_) => input.clone(),
         };
         if shape.dims().contains(&0) {
             return Err(format!("the output would be {shape}; each size must be at least 1"));
@@ -225,55 +340,11 @@ impl Op {
         Ok(shape)
     }
 
-    fn spatial(&self, input: &Shape) -> Result<Shape, String> {
-        let &[mut channels, height, width] = input.dims() else {
-            return Err(format!("{} needs a C×H×W input, and this one is {input}", self.kind()));
-        };
-        let mut size = [height, width];
-        let divides = |groups: usize, count: usize, which: &str| match count.checked_rem(groups) {
-            Some(0) => Ok(()),
-            _ => Err(format!("groups must divide the {which} channels, and {groups} does not divide {count}")),
-        };
-        match *self {
-            Self::Conv(conv) => {
-                divides(conv.groups, channels, "input")?;
-                divides(conv.groups, conv.out, "output")?;
-                (channels, size) = (conv.out, conv.window.output(size)?);
-            }
-            Self::MaxPool(window) | Self::AvgPool { window, .. } => {
-                size = window.output(size)?;
-                if let Some(axis) = (0..2).find(|&axis| window.padding[axis][0] > window.span(axis) / 2) {
-                    let (padding, kernel) = (window.padding[axis][0], window.span(axis));
-                    return Err(format!(
-                        "a pool's padding is at most half its kernel: {padding} is too much for {kernel}"
-                    ));
-                }
-            }
-            Self::AdaptiveAvgPool(pooled) => size = pooled,
-            Self::Shuffle { groups } => divides(groups, channels, "input")?,
-            Self::Pad(pad) => {
-                channels = pad.channels.iter().try_fold(channels, |n, &more| n.checked_add(more)).ok_or(TOO_LARGE)?;
-                for (side, [before, after]) in size.iter_mut().zip(pad.size) {
-                    *side = side.checked_add_signed(before.saturating_add(after)).unwrap_or(0);
-                }
-            }
-            _ => {}
-        }
-        Ok(Shape::new([channels, size[0], size[1]]))
-    }
-
-    fn joined(&self, inputs: &[&Shape]) -> Result<Shape, String> {
-        let (first, listed) = (inputs[0], || inputs.iter().join(", "));
-        match (self, inputs) {
-            (Self::Concat, _) if inputs.iter().map(|shape| shape.dims().get(1..)).all_equal() => {
-                let total = inputs.iter().try_fold(0, |sum: usize, shape| sum.checked_add(shape.channels()));
-                Ok(with_channels(first, total.ok_or(TOO_LARGE)?))
-            }
-            (Self::Concat, _) => Err(format!("concat needs one height and width, and the branches give {}", listed())),
-            (Self::Add, _) if inputs.iter().all_equal() => Ok(first.clone()),
-            (Self::Add, _) => Err(format!("add needs equal shapes, and the branches give {}", listed())),
-            (_, [_, gate]) if *gate == first || gate.chw() == [first.channels(), 1, 1] => Ok(first.clone()),
-            _ => Err(format!("a gate gives one value for each channel or each element, and these are {}", listed())),
+    /// The channels and the size of an input that must be a map.
+    fn map(&self, input: &Shape) -> Result<(usize, [usize; 2]), String> {
+        match *input.dims() {
+            [channels, height, width] => Ok((channels, [height, width])),
+            _ => Err(format!("{} needs a C×H×W input, and this one is {input}", self.kind())),
         }
     }
 
@@ -283,25 +354,101 @@ impl Op {
         let elements = if *output == Shape::Unknown { 0 } else { output.elements().ok_or(TOO_LARGE)? as u64 };
         let mut cost = Cost { activations: if *self == Self::Flatten { 0 } else { elements }, ..Cost::default() };
         let times = |a: u64, b: usize| a.checked_mul(b as u64).ok_or(TOO_LARGE);
-        match (self, self.as_conv()) {
-            (Self::Opaque(opaque), _) => {
-                (cost.params, cost.macs) = (opaque.params, opaque.macs.unwrap_or(0));
+        let weighted = |kernel: [usize; 2], groups: usize, out: usize, bias: Bias| {
+            let fan_in = times(times(kernel[0] as u64, kernel[1])?, input.channels() / groups)?;
+            let params = times(fan_in.saturating_add(u64::from(bias.present)), out)?;
+            let macs = fan_in.checked_mul(elements).ok_or(TOO_LARGE)?;
+            Ok::<_, &str>(Cost { params, macs, activations: elements, ..Cost::default() })
+        };
+        match self {
+            Self::Opaque(opaque) => {
+                cost.params = opaque.params;
+                cost.macs = opaque.macs.unwrap_or(0);
                 cost.unknown = u64::from(opaque.macs.is_none());
             }
-            (Self::BatchNorm(_) | Self::Conv(_) | Self::Linear(_), _) if !known => cost.unknown = 1,
-            (Self::BatchNorm(_), _) => {
+            Self::BatchNorm(_) | Self::Conv(_) | Self::Linear(_) if !known => cost.unknown = 1,
+            Self::BatchNorm(_) => {
                 cost.params = times(2, output.channels())?;
                 cost.statistics = cost.params;
             }
-            (_, Some(conv)) => {
-                let [rows, columns] = conv.window.kernel;
-                let fan_in = times(times(rows as u64, columns)?, input.channels() / conv.groups)?;
-                cost.params = times(fan_in.saturating_add(u64::from(conv.bias.present)), conv.out)?;
-                cost.macs = fan_in.checked_mul(elements).ok_or(TOO_LARGE)?;
-            }
-            _ => {}
+            Self::Conv(conv) => cost = weighted(conv.window.kernel, conv.groups, conv.out, conv.bias)?,
+            Self::Linear(linear) => cost = weighted([1, 1], 1, linear.out, linear.bias)?,
+            Self::Input
+            | Self::LocalResponseNorm(_)
+            | Self::Activation(_)
+            | Self::MaxPool(_)
+            | Self::AvgPool { .. }
+            | Self::AdaptiveAvgPool(_)
+            | Self::Flatten
+            | Self::Dropout(_)
+            | Self::StochasticDepth(_)
+            | Self::Add
+            | Self::Concat
+            | Self::Scale
+            | Self::Slice { .. }
+            | Self::Shuffle { .. }
+            | Self::Pad(_) => {}
         }
         Ok(cost)
+    }
+}
+
+impl Pad {
+    fn output(&self, channels: usize, size: [usize; 2]) -> Result<Shape, String> {
+        let channels = self.channels.iter().try_fold(channels, |sum, &more| sum.checked_add(more)).ok_or(TOO_LARGE)?;
+        let side = |axis: usize| {
+            let [before, after] = self.size[axis];
+            size[axis].checked_add_signed(before.saturating_add(after)).unwrap_or(0)
+        };
+        Ok(map_of(channels, [side(0), side(1)]))
+    }
+}
+
+fn map_of(channels: usize, [height, width]: [usize; 2]) -> Shape {
+    Shape::new([channels, height, width])
+}
+
+fn check_groups(groups: usize, channels: usize, which: &str) -> Result<(), String> {
+    match channels.checked_rem(groups) {
+        Some(0) => Ok(()),
+        _ => Err(format!("groups must divide the {which} channels, and {groups} does not divide {channels}")),
+    }
+}
+
+fn pooled(window: &Window, size: [usize; 2]) -> Result<[usize; 2], String> {
+    let size = window.output(size)?;
+    for axis in 0..2 {
+        let padding = window.padding[axis][0];
+        let kernel = window.span(axis);
+        if padding > kernel / 2 {
+            return Err(format!("a pool's padding is at most half its kernel: {padding} is too much for {kernel}"));
+        }
+    }
+    Ok(size)
+}
+
+fn summed(inputs: &[&Shape]) -> Result<Shape, String> {
+    if !inputs.iter().all_equal() {
+        return Err(format!("add needs equal shapes, and the branches give {}", inputs.iter().join(", ")));
+    }
+    Ok(inputs[0].clone())
+}
+
+fn concatenated(inputs: &[&Shape]) -> Result<Shape, String> {
+    if !inputs.iter().map(|shape| shape.dims().get(1..)).all_equal() {
+        return Err(format!("concat needs one height and width, and the branches give {}", inputs.iter().join(", ")));
+    }
+    let total = inputs.iter().try_fold(0, |sum: usize, shape| sum.checked_add(shape.channels()));
+    Ok(with_channels(inputs[0], total.ok_or(TOO_LARGE)?))
+}
+
+fn gated(inputs: &[&Shape]) -> Result<Shape, String> {
+    match *inputs {
+        [signal, gate] if gate == signal || gate.chw() == [signal.channels(), 1, 1] => Ok(signal.clone()),
+        _ => Err(format!(
+            "a gate gives one value for each channel or each element, and these are {}",
+            inputs.iter().join(", ")
+        )),
     }
 }
 

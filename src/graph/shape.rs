@@ -131,7 +131,8 @@ impl Window {
             }
         }
         let side = |axis: usize| {
-            let ([before, after], stride) = (self.padding[axis], self.stride[axis]);
+            let [before, after] = self.padding[axis];
+            let stride = self.stride[axis];
             let room = size[axis].checked_add(before)?.checked_add(after)?.checked_sub(self.span(axis))?;
             let steps = if self.ceil_mode { room.div_ceil(stride) } else { room / stride };
             let starts_in_padding = self.ceil_mode && steps.checked_mul(stride)? >= size[axis] + before;
@@ -152,7 +153,9 @@ impl Window {
 
     /// Along `axis`, each tap of output position `out` that falls inside the input, with the position that it reads.
     pub fn sources(&self, axis: usize, out: usize, size: usize) -> impl Iterator<Item = (usize, usize)> + use<> {
-        let (start, before, dilation) = (out * self.stride[axis], self.padding[axis][0], self.dilation[axis]);
+        let start = out * self.stride[axis];
+        let before = self.padding[axis][0];
+        let dilation = self.dilation[axis];
         let taps = before.saturating_sub(start).div_ceil(dilation)..self.kernel[axis];
         taps.map(move |tap| (tap, start + tap * dilation - before)).take_while(move |&(_, source)| source < size)
     }

@@ -20,7 +20,8 @@ impl Graph {
         self.collect_units(ROOT, &mut units);
         let mut stages: Vec<Stage> = Vec::new();
         for unit in units {
-            let (nodes, last) = (self.nodes_of(unit), self.last_node(unit));
+            let nodes = self.nodes_of(unit);
+            let last = self.last_node(unit);
             let shape = &self.nodes[last].shape;
             let is_map = shape.dims().len() == 3 && shape.size() != [1, 1];
             let stride =

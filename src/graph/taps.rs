@@ -19,7 +19,21 @@ impl Graph {
                 match self.nodes[next].op {
                     Op::Activation(_) => return Tap { layer, output: next },
                     Op::BatchNorm(_) | Op::Add | Op::StochasticDepth(_) => output = next,
-                    _ => break,
+                    Op::Input
+                    | Op::Conv(_)
+                    | Op::Linear(_)
+                    | Op::LocalResponseNorm(_)
+                    | Op::MaxPool(_)
+                    | Op::AvgPool { .. }
+                    | Op::AdaptiveAvgPool(_)
+                    | Op::Flatten
+                    | Op::Dropout(_)
+                    | Op::Concat
+                    | Op::Scale
+                    | Op::Slice { .. }
+                    | Op::Shuffle { .. }
+                    | Op::Pad(_)
+                    | Op::Opaque(_) => break,
                 }
             }
             Tap { layer, output }

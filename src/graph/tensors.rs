@@ -1,6 +1,6 @@
 //! The tensors that a graph's layers own, under PyTorch's names and shapes.
 
-use super::{Graph, NodeId, Op};
+use super::{Bias, Graph, NodeId, Op};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Role {
@@ -8,6 +8,25 @@ pub enum Role {
     Bias,
     RunningMean,
     RunningVar,
+}
+
+impl Role {
+    /// In the order in which a layer has them.
+    pub const ALL: [Self; 4] = [Self::Weight, Self::Bias, Self::RunningMean, Self::RunningVar];
+
+    /// PyTorch's name for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Weight => "weight",
+            Self::Bias => "bias",
+            Self::RunningMean => "running_mean",
+            Self::RunningVar => "running_var",
+        }
+    }
+
+    pub fn is_trained(self) -> bool {
+        matches!(self, Self::Weight | Self::Bias)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,26 +37,49 @@ pub struct TensorSpec {
     pub shape: Vec<usize>,
 }
 
+impl TensorSpec {
+    pub(super) fn len(&self) -> usize {
+        self.shape.iter().fold(1, |len, &side| len.saturating_mul(side))
+    }
+}
+
 impl Graph {
     pub fn tensors_of(&self, id: NodeId) -> Vec<TensorSpec> {
         let node = &self.nodes[id];
-        let (inputs, out) = (self.input_of(id).channels(), node.shape.channels());
-        let mut shapes = match node.op {
-            Op::Conv(conv) => vec![vec![out, inputs / conv.groups, conv.window.kernel[0], conv.window.kernel[1]]],
-            Op::Linear(_) => vec![vec![out, inputs]],
+        let inputs = self.input_of(id).channels();
+        let out = node.shape.channels();
+        let with_bias =
+            |weight: Vec<usize>, bias: Bias| if bias.present { vec![weight, vec![out]] } else { vec![weight] };
+        let shapes = match node.op {
+            Op::Conv(conv) => {
+                with_bias(vec![out, inputs / conv.groups, conv.window.kernel[0], conv.window.kernel[1]], conv.bias)
+            }
+            Op::Linear(linear) => with_bias(vec![out, inputs], linear.bias),
             Op::BatchNorm(_) => vec![vec![out]; 4],
-            _ => vec![],
+            Op::Input
+            | Op::LocalResponseNorm(_)
+            | Op::Activation(_)
+            | Op::MaxPool(_)
+            | Op::AvgPool { .. }
+            | Op::AdaptiveAvgPool(_)
+            | Op::Flatten
+            | Op::Dropout(_)
+            | Op::StochasticDepth(_)
+            | Op::Add
+            | Op::Concat
+            | Op::Scale
+            | Op::Slice { .. }
+            | Op::Shuffle { .. }
+            | Op::Pad(_)
+            | Op::Opaque(_) => vec![],
         };
-        shapes.extend(node.op.as_conv().filter(|conv| conv.bias.present).map(|_| vec![out]));
-        let roles = [
-            (Role::Weight, "weight"),
-            (Role::Bias, "bias"),
-            (Role::RunningMean, "running_mean"),
-            (Role::RunningVar, "running_var"),
-        ];
-        let spec =
-            |(shape, (role, suffix))| TensorSpec { node: id, role, name: format!("{}.{suffix}", node.path), shape };
-        shapes.into_iter().zip(roles).map(spec).collect()
+        let spec = |(shape, role): (_, Role)| TensorSpec {
+            node: id,
+            role,
+            name: format!("{}.{}", node.path, role.name()),
+            shape,
+        };
+        shapes.into_iter().zip(Role::ALL).map(spec).collect()
     }
 
     pub fn tensors(&self) -> Vec<TensorSpec> {

@@ -17,11 +17,21 @@ impl Toggle {
 
     /// The name that `--set` takes.
     pub fn key(self) -> &'static str {
-        ["residual", "bn", "zero_init", "dropout"][self as usize]
+        match self {
+            Self::Residual => "residual",
+            Self::BatchNorm => "bn",
+            Self::ZeroInit => "zero_init",
+            Self::Dropout => "dropout",
+        }
     }
 
     pub fn label(self) -> &'static str {
-        ["residual", "BN", "zero-init", "dropout"][self as usize]
+        match self {
+            Self::Residual => "residual",
+            Self::BatchNorm => "BN",
+            Self::ZeroInit => "zero-init",
+            Self::Dropout => "dropout",
+        }
     }
 
     pub fn from_key(key: &str) -> Option<Self> {
@@ -77,11 +87,25 @@ impl Graph {
         for (id, node) in self.layers() {
             rewrite.bypassed[id] = match node.op {
                 Op::BatchNorm(_) => !norm.on,
+                Op::Dropout(_) => !dropout.on,
                 // Without its shortcut, a dropped branch would leave nothing at all.
-                Op::Dropout(_) | Op::StochasticDepth(_) => {
-                    !dropout.on || !residual.on && matches!(node.op, Op::StochasticDepth(_))
-                }
-                _ => false,
+                Op::StochasticDepth(_) => !dropout.on || !residual.on,
+                Op::Input
+                | Op::Conv(_)
+                | Op::Linear(_)
+                | Op::LocalResponseNorm(_)
+                | Op::Activation(_)
+                | Op::MaxPool(_)
+                | Op::AvgPool { .. }
+                | Op::AdaptiveAvgPool(_)
+                | Op::Flatten
+                | Op::Add
+                | Op::Concat
+                | Op::Scale
+                | Op::Slice { .. }
+                | Op::Shuffle { .. }
+                | Op::Pad(_)
+                | Op::Opaque(_) => false,
             };
         }
         if !residual.on {
@@ -100,7 +124,8 @@ impl Graph {
     fn zero_branches(&mut self) {
         let residuals = self.scopes.iter().filter(|scope| scope.head.kind == ScopeKind::Residual);
         for nodes in residuals.map(|scope| scope.nodes.clone()).collect::<Vec<_>>() {
-            let (mut pending, mut seen) = (vec![self.nodes[nodes.end - 1].inputs[0]], HashSet::new());
+            let mut pending = vec![self.nodes[nodes.end - 1].inputs[0]];
+            let mut seen = HashSet::new();
             while let Some(id) = pending.pop() {
                 if !nodes.contains(&id) || !seen.insert(id) {
                     continue;
@@ -109,7 +134,22 @@ impl Graph {
                     Op::BatchNorm(norm) => norm.starts_at_zero = true,
                     Op::Conv(conv) => conv.init = Init::Zero,
                     Op::Linear(linear) => linear.init = Init::Zero,
-                    _ => pending.extend(self.nodes[id].data_inputs()),
+                    Op::Input
+                    | Op::LocalResponseNorm(_)
+                    | Op::Activation(_)
+                    | Op::MaxPool(_)
+                    | Op::AvgPool { .. }
+                    | Op::AdaptiveAvgPool(_)
+                    | Op::Flatten
+                    | Op::Dropout(_)
+                    | Op::StochasticDepth(_)
+                    | Op::Add
+                    | Op::Concat
+                    | Op::Scale
+                    | Op::Slice { .. }
+                    | Op::Shuffle { .. }
+                    | Op::Pad(_)
+                    | Op::Opaque(_) => pending.extend(self.nodes[id].data_inputs()),
                 }
             }
         }
@@ -171,6 +211,7 @@ impl Rewrite<'_> {
             return Ok(());
         }
         self.moved[id] = self.builder.add(&node.name, node.op.clone(), &inputs)?;
+        self.builder.share(self.moved[id], &node.shared);
         if self.add_norm && matches!(node.op, Op::Conv(_)) {
             let name = format!("{}_bn", node.name);
             self.moved[id] = self.builder.add(&name, Op::BatchNorm(Norm::default()), &[self.moved[id]])?;

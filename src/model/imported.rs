@@ -33,7 +33,8 @@ fn as_prose(notes: &[String]) -> String {
 
 /// The graph before any toggle, the toggles asked for, and the number of classes.
 fn chosen(import: &Import, choices: &Choices) -> Result<(Imported, Toggles, usize)> {
-    let (mut toggles, mut classes) = ([None; 4], None);
+    let mut toggles = [None; 4];
+    let mut classes = None;
     for (key, value) in &choices.set {
         if key == "classes" {
             let count = value.trim().parse().ok().filter(|count| (1..=1_000_000).contains(count));
@@ -80,7 +81,8 @@ pub(super) fn check_weights(import: &Import, network: &Network) -> Result<()> {
     let is_toggled = network.toggles.iter().any(|toggle| toggle.is_changed);
     let misfit = |name: &str, fault: String| bail!("the weights in {path} do not fit this network: {name}: {fault}");
     for spec in graph.tensors() {
-        let (layer, wanted) = (&graph.nodes[spec.node].path, Shape::new(spec.shape.clone()));
+        let layer = &graph.nodes[spec.node].path;
+        let wanted = Shape::new(spec.shape.clone());
         match stored.remove(spec.name.as_str()) {
             Some(shape) if shape == spec.shape => {}
             Some(shape) => {

@@ -73,7 +73,8 @@ impl Model {
     pub fn class_mismatch(&self, data: &str, classes: &[String]) -> Option<String> {
         let known = self.record.as_ref().map(|record| &record.class_names).filter(|known| *known != classes)?;
         let listed = |names: &[String]| names.iter().take(3).join(", ") + if names.len() > 3 { ", …" } else { "" };
-        let (known, classes) = (listed(known), listed(classes));
+        let known = listed(known);
+        let classes = listed(classes);
         Some(format!("the weights were trained on {known}, and {data} has {classes}; --data chooses the images"))
     }
 }

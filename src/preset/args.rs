@@ -31,7 +31,9 @@ impl Args<'_> {
         // A comma inside { } cuts an expression short, and leaves its tail as a stray key: report the expression.
         let is_cut =
             |value: &&Yaml| value.as_scalar().is_some_and(|text| text.matches('(').count() > text.matches(')').count());
-        keys.iter().filter_map(|key| self.yaml.get(key)).find(is_cut).map(|cut| self.env.eval(cut)).transpose()?;
+        if let Some(cut) = keys.iter().filter_map(|key| self.yaml.get(key)).find(is_cut) {
+            self.env.eval(cut)?;
+        }
         self.yaml.only(self.kind, &[keys, &super::expand::COMMON_KEYS].concat()).map(drop)
     }
 

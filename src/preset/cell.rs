@@ -13,23 +13,16 @@ const MAX_SEARCH_NODES: usize = 12;
 
 /// A search space, if `value` is one: `{nodes: COUNT, operations: [...]}`.
 pub(super) fn read_space(value: &Value) -> Option<std::result::Result<Space, String>> {
-    let operations =
-        value.get_attr("operations").ok().as_ref().and_then(as_list)?.iter().map(Value::to_string).unique().collect();
-    let nodes = value
-        .get_attr("nodes")
-        .ok()
-        .and_then(|nodes| nodes.as_usize())
-        .filter(|nodes| (1..=MAX_SEARCH_NODES).contains(nodes));
-    let space = nodes
-        .map(|nodes| Space { nodes, operations })
-        .ok_or_else(|| format!("a search has from 1 to {MAX_SEARCH_NODES} nodes"));
-    Some(space.and_then(|space| {
-        if space.real_operations().count() > 0 {
-            Ok(space)
-        } else {
-            Err("a search needs an operation other than `none`".to_owned())
-        }
-    }))
+    let operations = as_list(&value.get_attr("operations").ok()?)?.iter().map(Value::to_string).unique().collect();
+    let nodes = value.get_attr("nodes").ok().and_then(|nodes| nodes.as_usize());
+    let Some(nodes @ 1..=MAX_SEARCH_NODES) = nodes else {
+        return Some(Err(format!("a search has from 1 to {MAX_SEARCH_NODES} nodes")));
+    };
+    let space = Space { nodes, operations };
+    if space.real_operations().count() == 0 {
+        return Some(Err("a search needs an operation other than `none`".to_owned()));
+    }
+    Some(Ok(space))
 }
 
 pub(super) fn read_cell(value: &Value) -> std::result::Result<Cell, String> {
@@ -42,7 +35,8 @@ pub(super) fn read_cell(value: &Value) -> std::result::Result<Cell, String> {
     };
     let mut nodes = Vec::new();
     for (number, row) in (2..).zip(&rows) {
-        let (row, reader) = (as_list(row).unwrap_or_default(), format!("node {number}"));
+        let row = as_list(row).unwrap_or_default();
+        let reader = format!("node {number}");
         let combine = if row.len() % 2 == 0 { Some("add") } else { row.last().and_then(Value::as_str) };
         if row.len() < 2 || !matches!(combine, Some("add" | "concat")) {
             return Err(format!("{reader} must be {shape}"));
@@ -55,16 +49,18 @@ pub(super) fn read_cell(value: &Value) -> std::result::Result<Cell, String> {
         nodes.push(CellNode { edges: edges.try_collect()?, concatenates: combine == Some("concat") });
     }
     let states = 2 + nodes.len();
-    let concat = list("concat")
-        .map(|chosen| chosen.iter().map(|index| state(index, states, "`concat`")).try_collect())
-        .transpose()?;
-    Ok(Cell { nodes, concat: concat.unwrap_or_else(|| (2..states).collect()) })
+    let concat = match list("concat") {
+        Some(chosen) => chosen.iter().map(|index| state(index, states, "`concat`")).try_collect()?,
+        None => (2..states).collect(),
+    };
+    Ok(Cell { nodes, concat })
 }
 
 impl Expander<'_> {
     pub(super) fn cell(&mut self, args: &Args<'_>, name: Option<String>) -> Result<()> {
         let written = args.need("genotype")?;
-        let (value, wrong) = (written.value()?, |message| written.yaml.error(message));
+        let value = written.value()?;
+        let wrong = |message| written.yaml.error(message);
         let space = read_space(&value).transpose().map_err(wrong)?;
         let cell = space.as_ref().map_or_else(|| read_cell(&value), |space| Ok(space.full_cell())).map_err(wrong)?;
         let inputs = [self.last_cell_input.unwrap_or(self.last), self.last];
@@ -74,7 +70,9 @@ impl Expander<'_> {
             let mut states = Vec::new();
             for (key, input) in ["input0", "input1"].into_iter().zip(inputs) {
                 this.last = input;
-                args.yaml.get(key).map_or(Ok(()), |layers| this.named_list(layers, args.env, Some(key.to_owned())))?;
+                if let Some(layers) = args.yaml.get(key) {
+                    this.named_list(layers, args.env, Some(key.to_owned()))?;
+                }
                 states.push(this.last);
             }
             for node in &cell.nodes {
@@ -92,7 +90,8 @@ impl Expander<'_> {
     }
 
     fn cell_node(&mut self, node: &CellNode, states: &[NodeId], is_mixed: bool, args: &Args<'_>) -> Result<()> {
-        let (edge, mut results) = (args.need("edge")?.yaml, Vec::new());
+        let edge = args.need("edge")?.yaml;
+        let mut results = Vec::new();
         for (index, (state, op)) in node.edges.iter().enumerate() {
             self.last = states[*state];
             let env = args.env.with([("state", Value::from(*state)), ("op", op.as_str().into())]);
@@ -122,7 +121,24 @@ impl Expander<'_> {
                 init: Init::He,
             }),
             Op::BatchNorm(_) => return Ok(()),
-            _ => Op::BatchNorm(Norm::default()),
+            Op::Input
+            | Op::Conv(_)
+            | Op::Linear(_)
+            | Op::LocalResponseNorm(_)
+            | Op::Activation(_)
+            | Op::MaxPool(_)
+            | Op::AvgPool { .. }
+            | Op::AdaptiveAvgPool(_)
+            | Op::Flatten
+            | Op::Dropout(_)
+            | Op::StochasticDepth(_)
+            | Op::Add
+            | Op::Concat
+            | Op::Scale
+            | Op::Slice { .. }
+            | Op::Shuffle { .. }
+            | Op::Pad(_)
+            | Op::Opaque(_) => Op::BatchNorm(Norm::default()),
         };
         self.add(&format!("{name}_scale"), scale, &[self.last], args.place)
     }

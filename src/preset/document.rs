@@ -25,7 +25,9 @@ fn load_within(file: &Arc<File>, files: &mut Vec<Arc<File>>, chain: &[String]) -
         return Err(own.error(format!("this is a lesson, not a preset; run `cnn-tui lesson {}`", file.name)));
     }
     own.only("preset", &KEYS)?;
-    own.get("mini").map(|mini| mini.only("mini", &MINI_KEYS)).transpose()?;
+    if let Some(mini) = own.get("mini") {
+        mini.only("mini", &MINI_KEYS)?;
+    }
     let chain = [chain, &[identity(file)]].concat();
     let mut follow = |reference: &Yaml| {
         let other = resolve(file, reference)?;
@@ -37,7 +39,10 @@ fn load_within(file: &Arc<File>, files: &mut Vec<Arc<File>>, chain: &[String]) -
         }
         Ok(load_within(&other, files, &chain)?.1)
     };
-    let mut base = own.get("extends").map(&mut follow).transpose()?.unwrap_or_else(|| own.with(Value::Null));
+    let mut base = match own.get("extends") {
+        Some(parent) => follow(parent)?,
+        None => own.with(Value::Null),
+    };
     if own.get("layers").is_some() {
         // A mini form scales the layers that it was written for.
         base = base.replacing("mini", None);

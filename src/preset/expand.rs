@@ -103,7 +103,9 @@ impl Expander<'_> {
     pub fn scoped(&mut self, head: ScopeHead, fill: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let path = (!head.name.is_empty()).then(|| self.builder.path_for(&head.name));
         let holds_joins = head.block.is_some() || head.name.parse::<usize>().is_ok();
-        self.names.extend(path.as_ref().map(|_| Names::new(holds_joins)));
+        if path.is_some() {
+            self.names.push(Names::new(holds_joins));
+        }
         self.builder.open(head);
         fill(self)?;
         self.builder.close();
@@ -115,7 +117,10 @@ impl Expander<'_> {
     }
 
     pub fn list(&mut self, layers: &Yaml, env: &Env) -> Result<()> {
-        layers.one_or_more().iter().try_for_each(|entry| self.entry(entry, env, None))
+        for entry in layers.one_or_more() {
+            self.entry(entry, env, None)?;
+        }
+        Ok(())
     }
 
     /// `layers` under one name: a lone entry takes it, and several are grouped.
@@ -188,7 +193,9 @@ impl Expander<'_> {
         name: Option<String>,
     ) -> Result<()> {
         let common = |key: &str| entry.get(key).or(args.get(key)).cloned();
-        if !common("if").map_or(Ok(true), |condition| Arg::new("if", &condition, env).flag())? {
+        if let Some(condition) = common("if")
+            && !Arg::new("if", &condition, env).flag()?
+        {
             return Ok(());
         }
         let name = common("name").map(|name| env.interpolate(&name)).transpose()?.or(name);
@@ -245,7 +252,8 @@ impl Expander<'_> {
         match args.kind {
             "identity" | "none" => Ok(()),
             "group" => {
-                let (layers, env) = (args.need("layers")?.yaml, args.env.with_lets(&args.yaml)?);
+                let layers = args.need("layers")?.yaml;
+                let env = args.env.with_lets(&args.yaml)?;
                 let name = self.name_or(name, "group", args.place)?;
                 self.scoped(ScopeHead::new(name, ScopeKind::Sequence), |this| this.list(layers, &env))
             }
@@ -260,7 +268,8 @@ impl Expander<'_> {
     }
 
     fn repeat(&mut self, args: &Args<'_>, name: Option<String>) -> Result<()> {
-        let (times, layers) = (args.need("times")?, args.need("layers")?.yaml);
+        let times = args.need("times")?;
+        let layers = args.need("layers")?.yaml;
         let count = times.whole(0)?;
         if count > MAX_LAYERS {
             let count = text::commas(count as u64);
@@ -269,25 +278,28 @@ impl Expander<'_> {
         let name = self.name_or(name, "stage", args.place)?;
         let is_spliced = name.is_empty();
         self.scoped(ScopeHead::new(name, if is_spliced { ScopeKind::Sequence } else { ScopeKind::Repeat }), |this| {
-            (0..count).try_for_each(|i| {
+            for i in 0..count {
                 this.spend(args.place)?;
                 let env = this.seeing_input(args.env).with([("i", i.into())]).with_lets(&args.yaml)?;
-                this.named_list(layers, &env, (!is_spliced).then(|| i.to_string()))
-            })
+                this.named_list(layers, &env, (!is_spliced).then(|| i.to_string()))?;
+            }
+            Ok(())
         })
     }
 
     fn table(&mut self, args: &Args<'_>) -> Result<()> {
         let columns = args.need("columns")?.yaml.one_or_more().iter().map(|column| column.scalar("a column's name"));
         let columns: Vec<&str> = columns.collect::<Result<_>>()?;
-        let (written, layers) = (args.need("rows")?, args.need("layers")?.yaml);
+        let written = args.need("rows")?;
+        let layers = args.need("layers")?.yaml;
         let rows = written.list()?;
         let mut cells = Vec::new();
         for (index, row) in rows.into_iter().enumerate() {
             let row = as_list(&row).unwrap_or_else(|| vec![row]);
             if row.len() != columns.len() {
                 let at = written.yaml.one_or_more().get(index).unwrap_or(written.yaml);
-                let (values, wanted) = (text::counted(row.len(), "value"), text::counted(columns.len(), "column"));
+                let values = text::counted(row.len(), "value");
+                let wanted = text::counted(columns.len(), "column");
                 return Err(at.error(format!("row {} has {values}, and the table has {wanted}", index + 1)));
             }
             cells.push(row);

@@ -35,10 +35,8 @@ pub fn genotype_data(genotype: &Genotype) -> Value {
 /// YAML that adds genotypes to the knob, and makes the first its default.
 pub fn genotypes_text(genotypes: &[(String, Genotype)]) -> anyhow::Result<String> {
     let options: Value = genotypes.iter().map(|(name, genotype)| (name, genotype_data(genotype))).collect();
-    let text =
-        serde_yaml::to_string(&json!({ "knobs": { GENOTYPE: { "default": genotypes[0].0, "options": options } } }))?;
-    // serde_yaml gives every value a line of its own.
-    Ok(Yaml::parse(&File::built_in(GENOTYPE, &text))?.to_text())
+    let knob = json!({ "default": genotypes[0].0, "options": options });
+    Ok(serde_yaml::to_string(&json!({ "knobs": { GENOTYPE: knob } }))?)
 }
 
 impl Preset {

@@ -63,21 +63,25 @@ impl Expander<'_> {
         env: &Env,
     ) -> Result<NodeId> {
         self.last = input;
-        if let Some(lane) = yaml.map(|yaml| Lane::read(yaml, env)).transpose()?.flatten() {
-            let plain_name = lane.name.is_none().then(|| self.names().claim(stem.to_owned()).ok()).flatten();
-            let name = match (lane.name, plain_name) {
-                (None, Some(name)) => name,
-                (name, _) => self.name_or(name, stem, &lane.layers.place)?,
-            };
-            self.scoped(ScopeHead::new(name, kind), |this| this.list(lane.layers, env))?;
-        }
+        let Some(yaml) = yaml else { return Ok(input) };
+        let Some(lane) = Lane::read(yaml, env)? else { return Ok(input) };
+        // The plain stem serves, unless it is taken.
+        let name = if lane.name.is_none()
+            && let Ok(name) = self.names().claim(stem.to_owned())
+        {
+            name
+        } else {
+            self.name_or(lane.name, stem, &lane.layers.place)?
+        };
+        self.scoped(ScopeHead::new(name, kind), |this| this.list(lane.layers, env))?;
         Ok(self.last)
     }
 
     fn shortcut(&mut self, args: &Args<'_>, input: NodeId, branch: NodeId) -> Result<()> {
         let shortcut =
             self.optional_lane(args.yaml.get("shortcut"), ScopeKind::Shortcut, "shortcut", input, args.env)?;
-        let (made, carried) = (self.builder.shape(branch), self.builder.shape(shortcut));
+        let made = self.builder.shape(branch);
+        let carried = self.builder.shape(shortcut);
         if made == carried {
             return self.meet(Op::Add, &[branch, shortcut], args);
         }
@@ -101,7 +105,8 @@ impl Expander<'_> {
         let branches = args.need("branches")?.yaml;
         let lanes = branches.list("`branches`")?.iter().filter_map(|yaml| Lane::read(yaml, args.env).transpose());
         let lanes: Vec<Lane<'_>> = lanes.collect::<Result<_>>()?;
-        let (count, channels) = (lanes.len(), self.shape().channels());
+        let count = lanes.len();
+        let channels = self.shape().channels();
         if count == 0 {
             return Err(branches.error(format!("{} needs at least one branch", args.kind)));
         }

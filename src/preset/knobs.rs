@@ -9,6 +9,8 @@ use crate::graph::Toggle;
 use crate::text;
 use crate::yaml::{self, Entry, Yaml};
 
+pub(super) const KEYS: [&str; 7] = ["default", "min", "max", "step", "options", "about", "published"];
+
 #[derive(Debug, Clone)]
 pub struct Knob {
     pub name: String,
@@ -21,11 +23,16 @@ pub struct Knob {
     min: Option<f64>,
     max: Option<f64>,
     step: Option<f64>,
+    /// Its value for weights that were published elsewhere, where that is not the default.
+    pub published: Option<String>,
 }
 
 pub(super) fn switch(key: &str, text: &str) -> Result<bool, String> {
-    let digit = ["0", "1"].iter().position(|digit| *digit == text).map(|index| index == 1);
-    text::boolean(text.trim()).or(digit).ok_or_else(|| format!("{key} is true or false, not `{text}`"))
+    match text {
+        "0" => Ok(false),
+        "1" => Ok(true),
+        _ => text::boolean(text.trim()).ok_or_else(|| format!("{key} is true or false, not `{text}`")),
+    }
 }
 
 impl Knob {
@@ -37,9 +44,7 @@ impl Knob {
         }
         let written = &entry.value;
         let default = match written.as_map() {
-            Some(_) => written
-                .only("knob", &["default", "min", "max", "step", "options", "about"])?
-                .need("default", "a knob")?,
+            Some(_) => written.only("knob", &KEYS)?.need("default", "a knob")?,
             None => written,
         };
         let bound = |key: &str| {
@@ -56,10 +61,28 @@ impl Knob {
             None => Vec::new(),
         };
         let value = literal(default)?;
-        let (min, max, step, about) = (bound("min")?, bound("max")?, bound("step")?, written.prose("about")?);
-        let mut knob =
-            Self { name: name.to_owned(), about, default: value.clone(), value, options, meanings, min, max, step };
+        let min = bound("min")?;
+        let max = bound("max")?;
+        let step = bound("step")?;
+        let about = written.prose("about")?;
+        let mut knob = Self {
+            name: name.to_owned(),
+            about,
+            default: value.clone(),
+            value,
+            options,
+            meanings,
+            min,
+            max,
+            step,
+            published: None,
+        };
         knob.set(&knob.value()).map_err(|message| default.error(message))?;
+        if let Some(published) = written.get("published") {
+            let mut variant = knob.clone();
+            variant.set(&shown(&literal(published)?)).map_err(|message| published.error(message))?;
+            knob.published = Some(variant.value());
+        }
         Ok(knob)
     }
 
@@ -99,7 +122,8 @@ impl Knob {
     }
 
     pub(super) fn set(&mut self, text: &str) -> Result<(), String> {
-        let (name, text) = (&self.name, text.trim());
+        let name = &self.name;
+        let text = text.trim();
         self.value = if self.default.kind() == ValueKind::Bool {
             switch(name, text)?.into()
         } else if !self.options.is_empty() {
@@ -124,7 +148,8 @@ impl Knob {
 
     /// One number or word of the same kind as `like`.
     fn read(&self, text: &str, like: &Value) -> Result<Value, String> {
-        let (name, value) = (&self.name, constant(text));
+        let name = &self.name;
+        let value = constant(text);
         if !like.is_number() {
             return Ok(value.unwrap_or_else(|| text.into()));
         }
@@ -149,9 +174,14 @@ impl Knob {
             return items.iter().map(|item| as_number(item).map_or_else(|| item.clone(), scale)).join(",");
         }
         let step = self.step.unwrap_or(if self.default.is_integer() { 1.0 } else { 0.1 });
-        let moved = |x: f64| ((within(if up { x + step } else { x - step }) * 1e6).round() / 1e6).to_string();
+        let moved = |x: f64| without_rounding_error(within(if up { x + step } else { x - step })).to_string();
         as_number(&self.value).map_or_else(|| self.value(), moved)
     }
+}
+
+/// So that three steps of 0.1 give 0.3.
+fn without_rounding_error(x: f64) -> f64 {
+    (x * 1e6).round() / 1e6
 }
 
 fn shown(value: &Value) -> String {

@@ -110,6 +110,12 @@ impl Preset {
         self.full.get("knobs").and_then(|knobs| knobs.get(name)).is_some()
     }
 
+    /// The knobs that give the variant which weights from elsewhere were trained as.
+    pub fn published_variant(&self) -> Overrides {
+        let knobs = Values::new(&self.full).map(|values| values.knobs).unwrap_or_default();
+        knobs.into_iter().filter_map(|knob| Some((knob.name, knob.published?))).collect()
+    }
+
     /// The user's files that this preset was read from.
     pub fn paths(&self) -> Vec<PathBuf> {
         self.files.iter().filter_map(|file| file.path.clone()).collect()
@@ -126,7 +132,9 @@ impl Preset {
 
     fn values(&self, choices: &Choices) -> anyhow::Result<Values> {
         let mut values = Values::new(self.form(choices))?;
-        choices.set.iter().try_for_each(|(key, value)| values.set(key, value)).map_err(anyhow::Error::msg)?;
+        for (key, value) in &choices.set {
+            values.set(key, value).map_err(anyhow::Error::msg)?;
+        }
         Ok(values)
     }
 
@@ -137,21 +145,16 @@ impl Preset {
     }
 
     pub fn build(&self, choices: &Choices) -> anyhow::Result<Network> {
-        let (document, values) = (self.form(choices), self.values(choices)?);
+        let document = self.form(choices);
+        let values = self.values(choices)?;
         let graph = values
             .env(document)
             .and_then(|env| expand::expand(document, &self.own, input(document, &env, choices)?, &env));
         let (graph, space) = graph.map_err(|error| error.seen_from(self.caller()))?;
         let (graph, toggles) = graph.toggled(values.toggles).map_err(|message| self.caller().error(message))?;
         // A knob's option may bring a recipe of its own, as a search does.
-        let recipe = recipe(
-            values
-                .knobs
-                .iter()
-                .filter_map(Knob::meaning)
-                .find(|meaning| meaning.get("train").is_some())
-                .unwrap_or(document),
-        )?;
+        let own_recipe = values.knobs.iter().filter_map(Knob::meaning).find(|meaning| meaning.get("train").is_some());
+        let recipe = recipe(own_recipe.unwrap_or(document))?;
         Ok(Network { graph, knobs: values.knobs, toggles, classes: values.classes, recipe, space })
     }
 

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::document::{KEYS, MINI_KEYS};
 use super::expand::{COMMON_KEYS, STRUCTURES};
-use super::{blocks, leaves};
+use super::{blocks, knobs, leaves};
 use crate::run::Settings;
 
 fn reference(name: &str) -> Value {
@@ -39,7 +39,7 @@ fn top_level(key: &str) -> Value {
         "input" => {
             json!({ "description": "[channels, height, width]", "type": ["array", "string"], "minItems": 3, "maxItems": 3 })
         }
-        "knobs" => named(object(["default", "min", "max", "step", "options", "about"], |_| json!(true))),
+        "knobs" => named(object(knobs::KEYS, |_| json!(true))),
         "set" => json!({ "type": "object" }),
         "blocks" => named(
             json!({ "if": { "type": "array" }, "then": reference("layers"), "else": object(["about", "args", "let", "layers"], argument) }),

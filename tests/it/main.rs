@@ -9,6 +9,7 @@ mod folders;
 mod lessons;
 mod onnx;
 mod onnx_files;
+mod onnx_meaning;
 mod predict;
 mod presets;
 mod pty;

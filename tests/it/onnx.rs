@@ -16,20 +16,20 @@ use crate::onnx_files::{Sketch, declared, decoder, floats_npy, keras, npy, tangl
 const FIXED: [i64; 4] = [1, 3, 8, 8];
 
 /// A folder with `m.onnx`, and two samples for it in `x.npy`.
-fn holding(sketch: &Sketch) -> Scratch {
+pub fn holding(sketch: &Sketch) -> Scratch {
     let scratch = Scratch::new();
     scratch.write("m.onnx", sketch.bytes()).write("x.npy", floats_npy(&[2, 3, 8, 8]));
     scratch
 }
 
-fn logits(scratch: &Scratch, model: &str) -> Vec<f64> {
+pub fn logits(scratch: &Scratch, model: &str) -> Vec<f64> {
     let result = scratch.json(&format!("predict {model} x.npy"));
     let rows = result["predictions"].as_array().unwrap().iter().map(|row| row["logits"].as_array().unwrap());
     rows.flatten().map(|logit| logit.as_f64().unwrap()).collect()
 }
 
 #[track_caller]
-fn assert_close(got: &[f64], wanted: &[f64]) {
+pub fn assert_close(got: &[f64], wanted: &[f64]) {
     let is_close = got.len() == wanted.len() && got.iter().zip(wanted).all(|(a, b)| (a - b).abs() < 1e-4);
     assert!(is_close, "{got:?} is not {wanted:?}");
 }
@@ -39,7 +39,7 @@ fn column(summary: &Value, key: &str) -> String {
     cells.collect::<Vec<_>>().join(" ")
 }
 
-fn notes(scratch: &Scratch, line: &str) -> String {
+pub fn notes(scratch: &Scratch, line: &str) -> String {
     let output = scratch.output(line);
     let notes = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.success(), "{notes}");

@@ -113,7 +113,8 @@ fn a_tenth_of_each_class_is_held_out_of_sorted_data() {
 
 #[test]
 fn bad_arrays_are_named_with_the_cause() {
-    let (x, y) = (npy("|u1", &[3, 1, 1], [1, 2, 3]), npy("<i8", &[3], [0, 1, 1]));
+    let x = npy("|u1", &[3, 1, 1], [1, 2, 3]);
+    let y = npy("<i8", &[3], [0, 1, 1]);
     for (labels, words) in [
         (npy("<i8", &[3], [0, -1, 1]), "set.npz: y_train: image 1 has the label -1, out of range"),
         (npy("<f4", &[3], [0.0, 1.0, 0.5]), "image 2 has the label 0.5"),
@@ -143,7 +144,8 @@ fn bad_arrays_are_named_with_the_cause() {
 
 #[test]
 fn a_damaged_archive_never_loads_as_other_data() {
-    let (x, y) = (npy("|u1", &[3, 1, 1], [1, 2, 3]), npy("|u1", &[3], [0, 1, 1]));
+    let x = npy("|u1", &[3, 1, 1], [1, 2, 3]);
+    let y = npy("|u1", &[3], [0, 1, 1]);
     let scratch = Scratch::new();
     let open = |file: &[u8]| open(&scratch.write("set.npz", file), [1, 1]);
     for method in [CompressionMethod::Stored, CompressionMethod::Deflated] {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use half::{bf16, f16};
+use itertools::Itertools;
 use prost::bytes::Bytes;
 
 use super::proto::{Tensor, element};
@@ -21,6 +22,10 @@ pub struct Constant {
     pub is_whole: bool,
     /// The initializer that it comes from.
     pub name: Option<Arc<str>>,
+    /// The initializer that it stands for as a whole, though perhaps rearranged or scaled.
+    pub origin: Option<Arc<str>>,
+    /// Whether all values of that initializer seem to be the same.
+    is_origin_uniform: bool,
     source: Source,
 }
 
@@ -42,7 +47,28 @@ enum Source {
 
 impl Constant {
     pub fn new(dims: Vec<usize>, is_whole: bool, values: impl IntoIterator<Item = f64>) -> Self {
-        Self { dims, is_whole, name: None, source: Source::Values(values.into_iter().collect()) }
+        Self::unnamed(dims, is_whole, Source::Values(values.into_iter().collect()))
+    }
+
+    fn unnamed(dims: Vec<usize>, is_whole: bool, source: Source) -> Self {
+        Self { dims, is_whole, name: None, origin: None, is_origin_uniform: false, source }
+    }
+
+    /// As the initializer called `name`.
+    pub fn named(self, name: &str) -> Self {
+        let is_origin_uniform = match &self.source {
+            // Weights that were drawn or trained differ within the first few.
+            Source::Raw(kind, bytes) => bytes.chunks(width(*kind).unwrap_or(1)).take(SMALL).all_equal(),
+            Source::Absent(_) => self.dims.len() < 2,
+            Source::Values(_) | Source::Varints(..) | Source::Deferred { .. } => {
+                self.small().is_some_and(|values| values.iter().all_equal())
+            }
+        };
+        Self { name: Some(name.into()), origin: Some(name.into()), is_origin_uniform, ..self }
+    }
+
+    pub fn looks_uniform(&self) -> bool {
+        self.is_origin_uniform
     }
 
     pub fn scalar(value: f64) -> Self {
@@ -50,13 +76,14 @@ impl Constant {
     }
 
     pub fn absent(dims: Vec<usize>, reason: &str) -> Self {
-        Self { dims, is_whole: false, name: None, source: Source::Absent(reason.into()) }
+        Self::unnamed(dims, false, Source::Absent(reason.into()))
     }
 
     /// `external` gives the bytes from the tensor's start on, with what to say if they are too few.
     pub fn stored(tensor: &Tensor, external: Option<Result<(Bytes, String), String>>) -> Result<Self> {
         let dims = checked(tensor.dims.iter().map(|&size| usize::try_from(size).unwrap_or(usize::MAX)).collect())?;
-        let (kind, len) = (tensor.data_type, dims.iter().product::<usize>());
+        let kind = tensor.data_type;
+        let len = dims.iter().product::<usize>();
         let first = |fields: &[&Bytes]| fields.iter().find(|bytes| !bytes.is_empty()).map(|&bytes| bytes.clone());
         let raw = first(&[&tensor.raw_data, &tensor.float_data, &tensor.double_data]);
         let source = match (width(kind), external, raw, first(&[&tensor.int32_data, &tensor.int64_data])) {
@@ -71,7 +98,7 @@ impl Constant {
             (_, _, None, None) => Source::Absent(LEFT_OUT.into()),
             _ => bail!("its values do not fill its shape"),
         };
-        Ok(Self { dims, is_whole: !element::is_float(kind), name: None, source })
+        Ok(Self::unnamed(dims, !element::is_float(kind), source))
     }
 
     /// What `compute` makes of the values of `inputs`: now if that is little work, and otherwise when it is asked for.
@@ -97,7 +124,15 @@ impl Constant {
             None => Source::Deferred { compute: Arc::new(compute), work, depth },
         };
         let name = inputs.iter().find_map(|input| input.name.clone());
-        Self { dims, is_whole: inputs.iter().all(|input| input.is_whole), name, source }
+        let whole = inputs.iter().find(|input| input.origin.is_some() && input.len() == len);
+        Self {
+            dims,
+            is_whole: inputs.iter().all(|input| input.is_whole),
+            name,
+            origin: whole.and_then(|input| input.origin.clone()),
+            is_origin_uniform: whole.is_some_and(|input| input.is_origin_uniform),
+            source,
+        }
     }
 
     fn effort(&self) -> (u64, usize) {
@@ -168,7 +203,9 @@ impl Constant {
 
     /// Combines two constants element by element, with broadcasting.
     pub fn zip(&self, other: &Self, combine: fn(f64, f64) -> f64) -> Result<Self> {
-        let (left, right, dims) = (self.dims.clone(), other.dims.clone(), broadcast([&self.dims[..], &other.dims])?);
+        let left = self.dims.clone();
+        let right = other.dims.clone();
+        let dims = broadcast([&self.dims[..], &other.dims])?;
         Ok(Self::derived(dims.clone(), &[self, other], move |inputs| {
             let pairs = spread(&left, &dims).zip(spread(&right, &dims));
             Ok(pairs.map(|(a, b)| combine(inputs[0][a], inputs[1][b])).collect())

@@ -1,5 +1,7 @@
 //! A graph and its weights as one ONNX file for inference, with a dynamic batch.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use prost::Message;
@@ -27,13 +29,20 @@ pub fn check(graph: &Graph) -> Result<()> {
 pub fn export(graph: &Graph, title: &str, weights: &Weights, record: Option<String>) -> Result<Vec<u8>> {
     let mut writer = Writer { graph, out: proto::Graph::default(), id: 0, prefix: String::new(), made: 0 };
     let mut values = vec!["input".to_owned()];
+    let originals: HashMap<String, String> =
+        graph.ties().into_iter().map(|tie| (tie.copy.name, tie.original.name)).collect();
     for (id, node) in graph.layers() {
         // Named as TorchScript names them, from which viewers, and our own import, rebuild the tree.
-        (writer.id, writer.prefix, writer.made) =
-            (id, format!("/{}/", node.path.replace('/', "_").replace('.', "/")), 0);
+        writer.id = id;
+        writer.prefix = format!("/{}/", node.path.replace('/', "_").replace('.', "/"));
+        writer.made = 0;
         let mut inputs = node.inputs.iter().map(|&input| values[input].clone()).collect_vec();
         for spec in graph.tensors_of(id) {
             let tensor = weights.get(&spec.name).with_context(|| format!("the weights have no {}", spec.name))?;
+            if let Some(original) = originals.get(&spec.name).filter(|name| weights.get(*name) == Some(tensor)) {
+                inputs.push(original.clone());
+                continue;
+            }
             let bytes = tensor.values.iter().flat_map(|value| value.to_le_bytes()).collect();
             inputs.push(writer.tensor(spec.name, element::F32, &spec.shape, bytes));
         }
@@ -41,7 +50,8 @@ pub fn export(graph: &Graph, title: &str, weights: &Weights, record: Option<Stri
     }
 
     let mut out = writer.out;
-    (out.name, out.input) = (title.to_owned(), vec![batch_of("input", graph.input().dims())]);
+    out.name = title.to_owned();
+    out.input = vec![batch_of("input", graph.input().dims())];
     for (nth, &id) in graph.outputs.iter().enumerate() {
         let name = if nth == 0 { "output".to_owned() } else { format!("output{}", nth + 1) };
         out.output.push(batch_of(&name, graph.nodes[id].shape.dims()));
@@ -134,7 +144,8 @@ impl Writer<'_> {
     }
 
     fn node(&mut self, op: &str, inputs: &[&String], attribute: Vec<Attribute>) -> String {
-        let (name, input) = (self.name(op), inputs.iter().map(|&input| input.clone()).collect());
+        let name = self.name(op);
+        let input = inputs.iter().map(|&input| input.clone()).collect();
         let output = format!("{name}_output");
         self.out.node.push(Node {
             name,
@@ -148,7 +159,9 @@ impl Writer<'_> {
     }
 
     fn layer(&mut self, inputs: &[String]) -> Result<String> {
-        let (node, all, x) = (&self.graph.nodes[self.id], inputs.iter().collect_vec(), &inputs[0]);
+        let node = &self.graph.nodes[self.id];
+        let all = inputs.iter().collect_vec();
+        let x = &inputs[0];
         Ok(match node.op {
             Op::Conv(conv) => {
                 self.node("Conv", &all, [sliding(&conv.window), vec![Attribute::of_int("group", conv.groups)]].concat())
@@ -174,9 +187,10 @@ impl Writer<'_> {
             Op::Concat => self.node("Concat", &all, vec![Attribute::of_int("axis", 1)]),
             Op::Scale => {
                 let rank = node.shape.dims().len();
-                let gate = match self.graph.nodes[node.inputs[1]].shape.dims().len() == rank {
-                    true => inputs[1].clone(),
-                    false => self.reshape(&inputs[1], &[node.shape.channels(), 1, 1][..rank.min(3)]),
+                let gate = if self.graph.nodes[node.inputs[1]].shape.dims().len() == rank {
+                    inputs[1].clone()
+                } else {
+                    self.reshape(&inputs[1], &[node.shape.channels(), 1, 1][..rank.min(3)])
                 };
                 self.node("Mul", &[x, &gate], vec![])
             }
@@ -232,7 +246,8 @@ impl Writer<'_> {
 
     /// `counts_padding` is `None` for a max pool. Runtimes disagree about `ceil_mode`, so it becomes more padding.
     fn pool(&mut self, x: &str, mut window: Window, counts_padding: Option<bool>) -> String {
-        let (input, output) = (self.graph.input_of(self.id).size(), self.graph.nodes[self.id].shape.size());
+        let input = self.graph.input_of(self.id).size();
+        let output = self.graph.nodes[self.id].shape.size();
         let overhang = [0, 1].map(|axis| {
             let reach = (output[axis] - 1) * window.stride[axis] + window.span(axis);
             reach.saturating_sub(input[axis] + window.padding[axis][0] + window.padding[axis][1])
@@ -251,7 +266,11 @@ impl Writer<'_> {
             x = self.pad(&x, [[0, 0], sides(0), sides(1)], if is_mixed { 0.0 } else { f64::NEG_INFINITY });
             window.padding = [[0; 2]; 2];
         }
-        (0..2).filter(|_| !is_spelled_out).for_each(|axis| window.padding[axis][1] += overhang[axis]);
+        if !is_spelled_out {
+            for ([_, after], overhang) in window.padding.iter_mut().zip(overhang) {
+                *after += overhang;
+            }
+        }
         let Some(counts_padding) = counts_padding else { return self.node("MaxPool", &[&x], sliding(&window)) };
         let counts = Attribute::of_int("count_include_pad", usize::from(counts_padding && overhang == [0, 0]));
         self.node("AveragePool", &[&x], [sliding(&window), vec![counts]].concat())

@@ -22,6 +22,8 @@ pub struct File {
     pub graph: Graph,
     pub opset: i64,
     pub producer: String,
+    /// Whether PyTorch's older exporter wrote it.
+    pub is_torchscript: bool,
     pub metadata: Vec<proto::Entry>,
     /// Each file of external data by its location, or why it cannot be read.
     external: HashMap<String, Result<Bytes, String>>,
@@ -50,7 +52,8 @@ impl File {
         ensure!(graph.node.len() <= MAX_LAYERS, "it has more than 100,000 nodes, which is the limit");
         graph.node = in_order(graph.node)?;
         let producer = shown(format!("{} {}", model.producer_name, model.producer_version).trim());
-        Ok(Self { graph, opset, producer, metadata: model.metadata, external: HashMap::new() })
+        let is_torchscript = model.producer_name == "pytorch" && graph.node.iter().all(|node| node.metadata.is_empty());
+        Ok(Self { graph, opset, producer, is_torchscript, metadata: model.metadata, external: HashMap::new() })
     }
 
     pub fn constant(&self, tensor: &Tensor) -> Result<Constant> {
@@ -98,7 +101,8 @@ fn in_order(nodes: Vec<Node>) -> Result<Vec<Node>> {
             ensure!(writers.insert(name.as_str(), index).is_none(), "two nodes write `{}`", shown(name));
         }
     }
-    let (mut readers, mut waits) = (vec![Vec::new(); nodes.len()], vec![0; nodes.len()]);
+    let mut readers = vec![Vec::new(); nodes.len()];
+    let mut waits = vec![0; nodes.len()];
     for (index, node) in nodes.iter().enumerate() {
         for &writer in node.reads().into_iter().filter_map(|name| writers.get(name)) {
             readers[writer].push(index);
@@ -106,12 +110,15 @@ fn in_order(nodes: Vec<Node>) -> Result<Vec<Node>> {
         }
     }
     let mut ready: BinaryHeap<_> = (0..nodes.len()).filter(|&index| waits[index] == 0).map(Reverse).collect();
-    let (mut slots, mut ordered): (Vec<_>, _) = (nodes.into_iter().map(Some).collect(), Vec::new());
+    let mut slots: Vec<_> = nodes.into_iter().map(Some).collect();
+    let mut ordered = Vec::new();
     while let Some(Reverse(index)) = ready.pop() {
         ordered.extend(slots[index].take());
         for &reader in &readers[index] {
             waits[reader] -= 1;
-            ready.extend((waits[reader] == 0).then_some(Reverse(reader)));
+            if waits[reader] == 0 {
+                ready.push(Reverse(reader));
+            }
         }
     }
     match slots.into_iter().flatten().next() {

@@ -38,10 +38,12 @@ pub fn measure(call: &Call<'_>, dims: &[usize]) -> Constant {
 
 /// A constant for each of `shapes`. One that we cannot compute still has its shape.
 pub fn fold(file: &File, call: &Call<'_>, family: Family, shapes: Vec<Vec<usize>>) -> Result<Vec<Constant>> {
-    let (inputs, dims) = (call.constants().collect_vec(), shapes[0].clone());
+    let inputs = call.constants().collect_vec();
+    let dims = shapes[0].clone();
     let first = inputs[0];
     let folded = match (family, call.op()) {
         (_, "Slice" | "Split") => return Ok(geometry::spans(call)?.iter().map(|spans| sliced(first, spans)).collect()),
+        (_, "Identity") if file.is_torchscript => Some(under_own_name(first, call)),
         (Family::Reshape, _) | (_, "Identity") => Some(first.reshaped(dims)),
         (_, "Cast") => Some(cast(first, !element::is_float(call.int("to", 1) as i32))),
         (_, "CastLike") => Some(cast(first, inputs.get(1).is_some_and(|like| like.is_whole))),
@@ -65,9 +67,13 @@ pub fn fold(file: &File, call: &Call<'_>, family: Family, shapes: Vec<Vec<usize>
                 Ok((0..count).map(|nth| all[0][0] + nth as f64 * all[2][0]).collect())
             }))
         }
-        (_, "ReduceProd") if dims.iter().all(|&size| size == 1) => {
-            Some(Constant::derived(dims, &[first], |all| Ok(vec![all[0].iter().product()])))
+        (Family::Reduce, op) => reduced(first, op, &geometry::reduced_axes(call)?).map(|it| it.reshaped(dims)),
+        (_, "LpNormalization") => {
+            let norm = if call.int("p", 2) == 1 { "ReduceL1" } else { "ReduceL2" };
+            let lengths = reduced(first, norm, &[call.axis(-1)?]);
+            lengths.map(|lengths| first.zip(&lengths, |x, length| x / length)).transpose()?
         }
+        (_, "MatMul") if inputs.len() == 2 => product(first, inputs[1], dims),
         (_, "Clip") => {
             let bounds = call.number("min", 1, f64::MIN).ok().zip(call.number("max", 2, f64::MAX).ok());
             bounds.map(|(least, most)| first.map(move |x| x.max(least).min(most)))
@@ -80,6 +86,55 @@ pub fn fold(file: &File, call: &Call<'_>, family: Family, shapes: Vec<Vec<usize>
     };
     let unsolved = |dims| Constant::absent(dims, &format!("they pass through {}, which is not computed", call.op()));
     Ok(folded.map_or_else(|| shapes.into_iter().map(unsolved).collect(), |constant| vec![constant]))
+}
+
+/// TorchScript stores equal parameters once, and hands them out under their own names again. Folded weights have no
+/// names of their own, and are equal only if they were shared.
+fn under_own_name(constant: &Constant, call: &Call<'_>) -> Constant {
+    let Some(name) = call.node.output.first().filter(|_| constant.name.is_some()) else { return constant.clone() };
+    let is_made_up = name.starts_with("onnx::") || name.starts_with('/') || name.parse::<u64>().is_ok();
+    if is_made_up && !constant.looks_uniform() { constant.clone() } else { constant.clone().named(name) }
+}
+
+/// The reduced axes stay, with a size of 1.
+fn reduced(constant: &Constant, op: &str, axes: &[usize]) -> Option<Constant> {
+    let (start, gather): (f64, fn(f64, f64) -> f64) = match op {
+        "ReduceSum" | "ReduceMean" => (0.0, |sum, x| sum + x),
+        "ReduceL1" => (0.0, |sum, x| sum + x.abs()),
+        "ReduceL2" | "ReduceSumSquare" => (0.0, |sum, x| sum + x * x),
+        "ReduceProd" => (1.0, |product, x| product * x),
+        "ReduceMax" => (f64::NEG_INFINITY, f64::max),
+        "ReduceMin" => (f64::INFINITY, f64::min),
+        _ => return None,
+    };
+    let own = constant.dims.clone();
+    let kept = own.iter().enumerate().map(|(axis, &size)| if axes.contains(&axis) { 1 } else { size }).collect_vec();
+    let len: usize = kept.iter().product();
+    let count = (constant.len() / len.max(1)) as f64;
+    let gathered = Constant::derived(kept.clone(), &[constant], move |all| {
+        let mut results = vec![start; len];
+        for (&value, position) in all[0].iter().zip(view::spread(&kept, &own)) {
+            results[position] = gather(results[position], value);
+        }
+        Ok(results)
+    });
+    Some(match op {
+        "ReduceMean" => gathered.map(move |sum| sum / count),
+        "ReduceL2" => gathered.map(f64::sqrt),
+        _ => gathered,
+    })
+}
+
+/// A matrix or a vector times a vector, as spectral normalisation takes them.
+fn product(left: &Constant, right: &Constant, dims: Vec<usize>) -> Option<Constant> {
+    let length = *left.dims.last()?;
+    if left.dims.len() > 2 || right.len() != length || length == 0 {
+        return None;
+    }
+    let dot = |row: &[f64], vector: &[f64]| row.iter().zip(vector).map(|(a, b)| a * b).sum();
+    Some(Constant::derived(dims, &[left, right], move |all| {
+        Ok(all[0].chunks(length).map(|row| dot(row, &all[1])).collect())
+    }))
 }
 
 fn unary(op: &str) -> Option<fn(f64) -> f64> {
@@ -141,16 +196,24 @@ pub fn in_stored_order(weights: &Constant, view: &View) -> Constant {
     if view.is_plain() {
         return weights.clone();
     }
-    let (view, columns) = (view.clone(), weights.dims[1]);
+    let view = view.clone();
+    let columns = weights.dims[1];
     Constant::derived(weights.dims.clone(), &[weights], move |all| {
         let positions = view.positions().take(columns).collect_vec();
         ensure!(positions.iter().all(|&position| position < columns), "a linear layer mixes the samples of a batch");
         let mut values = vec![0.0; all[0].len()];
         for (row, old) in values.chunks_mut(columns).zip(all[0].chunks(columns)) {
-            positions.iter().zip(old).for_each(|(&position, &value)| row[position] = value);
+            for (&position, &value) in positions.iter().zip(old) {
+                row[position] = value;
+            }
         }
         Ok(values)
     })
+}
+
+/// [`in_stored_order`] for one value for each feature.
+pub fn vector_in_stored_order(vector: &Constant, view: &View) -> Constant {
+    in_stored_order(&vector.reshaped(vec![1, vector.len()]), view).reshaped(vec![vector.len()])
 }
 
 fn sliced(constant: &Constant, spans: &[Span]) -> Constant {
@@ -172,7 +235,8 @@ fn concatenated(inputs: &[&Constant], axis: usize, dims: Vec<usize>) -> Constant
 }
 
 fn gathered(table: &Constant, indices: &Constant, axis: usize, dims: Vec<usize>) -> Constant {
-    let (size, inner) = (table.dims[axis], table.dims[axis + 1..].iter().product::<usize>());
+    let size = table.dims[axis];
+    let inner = table.dims[axis + 1..].iter().product::<usize>();
     let mut gathered = Constant::derived(dims, &[table, indices], move |all| {
         let mut values = Vec::new();
         for (row, &index) in all[0].chunks((size * inner).max(1)).cartesian_product(&all[1]) {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::constant::Constant;
-use super::layer::{Layer, Layers, Meaning};
+use super::layer::{Layer, Layers, Meaning, renumber};
 use crate::graph::{Activation, Bias, Conv, Linear, Norm, Op, Pad};
 
 /// Where the layers now differ from the file's in a way that a user could notice.
@@ -21,7 +21,9 @@ pub fn fuse(layers: &mut Layers) -> Result<Changes> {
     for id in 1..layers.list.len() {
         if let Some((activation, input)) = spelled_out_activation(&layers.list, id) {
             let layer = &mut layers.list[id];
-            (layer.op, layer.inputs, layer.meaning) = (Op::Activation(activation), vec![input], None);
+            layer.op = Op::Activation(activation);
+            layer.inputs = vec![input];
+            layer.meaning = None;
         }
     }
     layers.prune();
@@ -84,21 +86,25 @@ fn chain_concatenations(layers: &mut Layers) {
 
 /// Takes out paddings, constant arithmetic and a last softmax, where a neighbour can do their work.
 fn absorb(layers: &mut Layers, can_run: bool, changes: &mut Changes) -> Result<()> {
-    let (mut readers, list) = (layers.readers(), &mut layers.list);
+    let mut readers = layers.readers();
+    let list = &mut layers.list;
     let mut moved: Vec<usize> = (0..list.len()).collect();
     let mut is_made = vec![false; list.len()];
     for id in 1..list.len() {
-        list[id].inputs.iter_mut().for_each(|input| *input = moved[*input]);
+        renumber(&mut list[id].inputs, &moved);
         let before = list[id].inputs[0];
         let is_private = readers[before] == 1;
-        if let (Op::Pad(pad), true) = (list[before].op.clone(), is_private)
+        if is_private
+            && let Op::Pad(pad) = list[before].op
             && let Some(op) =
                 padded(&list[id].op, pad).filter(|op| op.output(&[&list[list[before].inputs[0]].shape]).is_ok())
         {
-            (list[id].op, list[id].inputs) = (op, list[before].inputs.clone());
+            list[id].op = op;
+            list[id].inputs = list[before].inputs.clone();
         }
         let Some(meaning) = list[id].meaning.clone() else { continue };
-        let (channels, tensors) = (list[id].shape.channels(), list[before].tensors.len());
+        let channels = list[id].shape.channels();
+        let tensors = list[before].tensors.len();
         let is_bias = matches!(&meaning, Meaning::Plus(bias) if bias.len() == channels) && is_private && tensors == 1;
         match meaning {
             _ if !can_run && !is_bias => continue,
@@ -108,17 +114,22 @@ fn absorb(layers: &mut Layers, can_run: bool, changes: &mut Changes) -> Result<(
                 changes.folded_constants += usize::from(!is_bias && !is_made[before]);
             }
             _ => {
-                let (layer, norm) = (&mut list[id], Norm::default());
+                let layer = &mut list[id];
+                let norm = Norm::default();
                 let filled = |value| Constant::scalar(value).expanded(vec![channels]);
-                (layer.op, layer.tensors) = (Op::BatchNorm(norm), [1.0, 0.0, 0.0, 1.0 - norm.eps].map(filled).into());
+                let [mean, variance] = norm.neutral_statistics();
+                layer.op = Op::BatchNorm(norm);
+                layer.tensors = [1.0, 0.0, mean, variance].map(filled).into();
                 fold_into(layer, &meaning)?;
-                (is_made[id], changes.made_norms) = (true, changes.made_norms + 1);
+                is_made[id] = true;
+                changes.made_norms += 1;
                 continue;
             }
         }
-        (moved[id], readers[before]) = (before, readers[before] - 1 + readers[id]);
+        moved[id] = before;
+        readers[before] = readers[before] - 1 + readers[id];
     }
-    layers.outputs.iter_mut().for_each(|output| *output = moved[*output]);
+    renumber(&mut layers.outputs, &moved);
     Ok(())
 }
 
@@ -129,7 +140,24 @@ fn padded(op: &Op, pad: Pad) -> Option<Op> {
         _ if pad.channels != [0, 0] => return None,
         Op::Conv(conv) => &mut conv.window,
         Op::AvgPool { window, count_include_pad: true } if !window.ceil_mode => window,
-        _ => return None,
+        Op::Input
+        | Op::Linear(_)
+        | Op::BatchNorm(_)
+        | Op::LocalResponseNorm(_)
+        | Op::Activation(_)
+        | Op::MaxPool(_)
+        | Op::AvgPool { .. }
+        | Op::AdaptiveAvgPool(_)
+        | Op::Flatten
+        | Op::Dropout(_)
+        | Op::StochasticDepth(_)
+        | Op::Add
+        | Op::Concat
+        | Op::Scale
+        | Op::Slice { .. }
+        | Op::Shuffle { .. }
+        | Op::Pad(_)
+        | Op::Opaque(_) => return None,
     };
     for (own, &more) in window.padding.as_flattened_mut().iter_mut().zip(pad.size.as_flattened()) {
         *own += usize::try_from(more).ok()?;

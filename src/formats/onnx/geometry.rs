@@ -11,15 +11,18 @@ use crate::graph::Window;
 pub fn windows(call: &Call<'_>, kernel: Option<&[usize]>) -> Result<Vec<Window>> {
     let input = call.dims(0)?;
     ensure!(input.len() >= 3, "it needs a map, and its input is {}", listed(input));
-    let (sizes, count) = (&input[2..], input.len() - 2);
+    let sizes = &input[2..];
+    let count = input.len() - 2;
     let kernel = kernel.map_or_else(|| call.sizes("kernel_shape", count, 0), |kernel| Ok(kernel.to_vec()))?;
     ensure!(kernel.len() == count, "a {} kernel does not fit a {} input", listed(&kernel), listed(input));
-    let (strides, dilations) = (call.sizes("strides", count, 1)?, call.sizes("dilations", count, 1)?);
+    let strides = call.sizes("strides", count, 1)?;
+    let dilations = call.sizes("dilations", count, 1)?;
     let pads = call.sizes("pads", 2 * count, 0)?;
     let window = |axis: usize| {
         let mut window = Window { ceil_mode: call.int("ceil_mode", 0) != 0, ..Window::POINT };
         window.kernel[0] = call::size(kernel[axis] as i64)?;
-        (window.stride[0], window.dilation[0]) = (strides[axis], dilations[axis]);
+        window.stride[0] = strides[axis];
+        window.dilation[0] = dilations[axis];
         let [less, more] = window.same_padding([sizes[axis], 1])[0];
         window.padding[0] = match call.text("auto_pad") {
             Some("SAME_UPPER") => [less, more],
@@ -72,7 +75,8 @@ pub fn spans(call: &Call<'_>) -> Result<Vec<Vec<Span>>> {
     let dims = call.dims(0)?;
     let mut spans = dims.iter().copied().map(Span::whole).collect_vec();
     if call.op() == "Split" {
-        let (axis, mut start) = (call.axis(0)?, 0);
+        let axis = call.axis(0)?;
+        let mut start = 0;
         let part = |count| {
             spans[axis] = Span { start, count, step: 1 };
             start += count;
@@ -80,15 +84,18 @@ pub fn spans(call: &Call<'_>) -> Result<Vec<Vec<Span>>> {
         };
         return Ok(parts(call, dims[axis])?.into_iter().map(part).collect());
     }
-    let (starts, ends) = (call.needed("starts", 1)?, call.needed("ends", 2)?);
+    let starts = call.needed("starts", 1)?;
+    let ends = call.needed("ends", 2)?;
     let axes = call.axes(3, dims.len())?.unwrap_or_else(|| (0..dims.len()).collect());
     let steps = call.ints("steps", 4)?.unwrap_or_else(|| vec![1; dims.len()]);
     for (start, end, axis, step) in izip!(starts, ends, axes, steps) {
         ensure!(step != 0, "its step is 0");
         let size = dims[axis] as i64;
-        let (step, back) = (step.clamp(-size - 1, size + 1), i64::from(step < 0));
+        let back = i64::from(step < 0);
+        let step = step.clamp(-size - 1, size + 1);
         let place = |at: i64, least: i64| (if at < 0 { at + size } else { at }).max(least).min(size - back);
-        let (start, end) = (place(start, 0), place(end, -back));
+        let start = place(start, 0);
+        let end = place(end, -back);
         let count = (((end - start) * step.signum()).max(0) as usize).div_ceil(step.unsigned_abs() as usize);
         spans[axis] = Span { start: start.max(0) as usize, count, step: step as isize };
     }
@@ -109,7 +116,8 @@ fn parts(call: &Call<'_>, size: usize) -> Result<Vec<usize>> {
 
 /// What a `Pad` adds before and after each axis.
 pub fn padding(call: &Call<'_>) -> Result<Vec<[isize; 2]>> {
-    let (rank, pads) = (call.dims(0)?.len(), call.needed("pads", 1)?);
+    let rank = call.dims(0)?.len();
+    let pads = call.needed("pads", 1)?;
     let axes = call.axes(3, rank)?.unwrap_or_else(|| (0..rank).collect());
     ensure!(pads.len() == 2 * axes.len(), "`pads` needs two numbers for each axis");
     let side = |index: usize| i32::try_from(pads[index]).map(|side| side as isize).context("its padding is too large");

@@ -38,16 +38,15 @@ pub fn find(layers: &mut Layers) -> Vec<Unit> {
     let mut weights = layers.list.iter().map(|layer| usize::from(is_weighted(layer))).collect_vec();
     let mut nesting = vec![0; units.len()];
     for id in 1..units.len() {
-        let is_join = matches!(layers.list[id].op, Op::Add | Op::Concat | Op::Scale);
-        let Some((fork, mut lanes)) = is_join.then(|| finder.lanes(id)).flatten() else { continue };
+        if !layers.list[id].op.is_join() {
+            continue;
+        }
+        let Some((fork, mut lanes)) = finder.lanes(id) else { continue };
         let depth = 1 + lanes.iter().flatten().map(|&unit| nesting[unit]).max().unwrap_or(0);
-        let heft = lanes.iter().map(|lane| lane.iter().map(|&unit| weights[unit]).sum::<usize>()).collect_vec();
-        let (kind, swaps) = match (&layers.list[id].op, &heft[..]) {
+        let lane_weights = lanes.iter().map(|lane| lane.iter().map(|&unit| weights[unit]).sum::<usize>()).collect_vec();
+        let (kind, swaps) = match (&layers.list[id].op, &lane_weights[..]) {
             _ if depth > MAX_NESTING => continue,
-            // A shortcut is at most a projection: one layer, or a separable pair beside a much longer branch.
-            (Op::Add, &[a, b]) if matches!((a.min(b), a.max(b)), (0, 1..) | (1, 2..) | (2, 5..)) => {
-                (ScopeKind::Residual, a < b)
-            }
+            (Op::Add, &[a, b]) if is_shortcut(a.min(b), a.max(b)) => (ScopeKind::Residual, a < b),
             (Op::Scale, _) if lanes[0].is_empty() => (ScopeKind::Gate, false),
             (Op::Scale, _) if lanes[1].is_empty() && layers.list[fork].shape == layers.list[id].shape => {
                 (ScopeKind::Gate, true)
@@ -61,12 +60,19 @@ pub fn find(layers: &mut Layers) -> Vec<Unit> {
         }
         let reads = lanes.iter().flatten().chain([&id]).flat_map(|&unit| &finder.sources[unit]);
         finder.readers[fork] -= reads.filter(|&&source| source == fork).count() - 1;
-        (finder.sources[id], weights[id], nesting[id]) = (vec![fork], heft.iter().sum(), depth);
+        finder.sources[id] = vec![fork];
+        weights[id] = lane_weights.iter().sum();
+        nesting[id] = depth;
         let lanes = lanes.into_iter().map(|lane| lane.into_iter().filter_map(|unit| units[unit].take()).collect());
         let join = Some(Join { kind, lanes: lanes.collect() });
         units[id] = Some(Unit { layer: id, join });
     }
     units.into_iter().skip(1).flatten().collect()
+}
+
+/// A shortcut is at most a projection: one layer with weights, or a separable pair beside a much longer branch.
+fn is_shortcut(lighter: usize, heavier: usize) -> bool {
+    matches!((lighter, heavier), (0, 1..) | (1, 2..) | (2, 5..))
 }
 
 fn is_weighted(layer: &Layer) -> bool {
@@ -79,19 +85,25 @@ impl Finder {
     fn lanes(&mut self, join: usize) -> Option<(usize, Vec<Vec<usize>>)> {
         // For each unit reached, the lane of each read of it.
         let mut reached: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
-        self.sources[join].iter().enumerate().for_each(|(lane, &unit)| reached.entry(unit).or_default().push(lane));
+        for (lane, &unit) in self.sources[join].iter().enumerate() {
+            reached.entry(unit).or_default().push(lane);
+        }
         let mut lanes = vec![Vec::new(); self.sources[join].len()];
         loop {
             let (unit, reads) = reached.pop_last()?;
             if reached.is_empty() {
-                lanes.iter_mut().for_each(|lane| lane.reverse());
+                for lane in &mut lanes {
+                    lane.reverse();
+                }
                 return Some((unit, lanes));
             }
             self.steps += self.sources[unit].len();
             let is_private = reads.len() == self.readers[unit] && self.steps <= MAX_STEPS;
             let lane = reads.into_iter().all_equal_value().ok().filter(|_| is_private)?;
             lanes[lane].push(unit);
-            self.sources[unit].iter().for_each(|&source| reached.entry(source).or_default().push(lane));
+            for &source in &self.sources[unit] {
+                reached.entry(source).or_default().push(lane);
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A file's layers as a flat list, before they have a tree.
 
 use super::constant::Constant;
-use crate::graph::{Op, Shape};
+use crate::graph::{Op, Shape, Shared};
 
 #[derive(Clone)]
 pub struct Layer {
@@ -12,6 +12,9 @@ pub struct Layer {
     pub module: Option<Vec<String>>,
     /// In the order of [`Role`](crate::graph::Role).
     pub tensors: Vec<Constant>,
+    pub shared: Vec<Shared>,
+    /// The constants that an opaque layer's parameters were counted from.
+    pub counted: Vec<Constant>,
     pub meaning: Option<Meaning>,
 }
 
@@ -30,9 +33,15 @@ pub enum Meaning {
 pub struct Layers {
     pub list: Vec<Layer>,
     pub outputs: Vec<usize>,
+    /// How many layers had their weights divided by their lengths.
+    pub normalised_weights: usize,
 }
 
 impl Layer {
+    pub fn new(op: Op, inputs: Vec<usize>, shape: Shape, module: Option<Vec<String>>) -> Self {
+        Self { op, inputs, shape, module, tensors: vec![], shared: vec![], counted: vec![], meaning: None }
+    }
+
     pub fn is_opaque(&self) -> bool {
         matches!(self.op, Op::Opaque(_))
     }
@@ -42,25 +51,40 @@ impl Layers {
     /// How often each layer is read, by other layers and as an output.
     pub fn readers(&self) -> Vec<usize> {
         let mut readers = vec![0; self.list.len()];
-        self.list.iter().flat_map(|layer| &layer.inputs).chain(&self.outputs).for_each(|&id| readers[id] += 1);
+        for &id in self.list.iter().flat_map(|layer| &layer.inputs).chain(&self.outputs) {
+            readers[id] += 1;
+        }
         readers
     }
 
     /// Drops the layers that no output depends on.
     pub fn prune(&mut self) {
         let mut is_live = vec![false; self.list.len()];
-        self.outputs.iter().chain(&[0]).for_each(|&id| is_live[id] = true);
+        for &id in self.outputs.iter().chain(&[0]) {
+            is_live[id] = true;
+        }
         for (id, layer) in self.list.iter().enumerate().rev() {
             if is_live[id] {
-                layer.inputs.iter().for_each(|&input| is_live[input] = true);
+                for &input in &layer.inputs {
+                    is_live[input] = true;
+                }
             }
         }
         let mut moved = Vec::new();
         for (mut layer, is_live) in std::mem::take(&mut self.list).into_iter().zip(is_live) {
             moved.push(self.list.len());
-            layer.inputs.iter_mut().for_each(|input| *input = moved[*input]);
-            self.list.extend(is_live.then_some(layer));
+            if is_live {
+                renumber(&mut layer.inputs, &moved);
+                self.list.push(layer);
+            }
         }
-        self.outputs.iter_mut().for_each(|output| *output = moved[*output]);
+        renumber(&mut self.outputs, &moved);
+    }
+}
+
+/// Points each of `ids` at where its layer has moved.
+pub fn renumber(ids: &mut [usize], moved: &[usize]) {
+    for id in ids {
+        *id = moved[*id];
     }
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::call::{Call, Signal, Undecided, Value};
+use super::constant::Constant;
 use super::file::{File, described, shown};
 use super::inputs::{self, Inputs};
 use super::layer::{Layer, Layers, Meaning};
@@ -26,29 +27,17 @@ pub struct Lowering<'a> {
     made: HashMap<(usize, View), usize>,
     /// For each value inside an adaptive pool, what that pool reads.
     pub pooled: HashMap<String, Signal>,
+    normalised_weights: usize,
     /// Of the node at hand.
     pub module: Option<Vec<String>>,
 }
 
 pub fn lower(file: &File, inputs: &Inputs, input: [usize; 3]) -> Result<Layers> {
-    let (graph, image) = (&file.graph, &inputs.image);
-    let (shape, view) = image.at(input)?;
-    let is_as_declared = image.declared().iter().zip(input).all(|(fixed, size)| fixed.is_none_or(|it| it == size));
-    let declared = graph.value_info.iter().chain(&graph.output).filter(|_| is_as_declared);
-    let mut lowering = Lowering {
-        file,
-        batch: image.batch,
-        layers: vec![Layer { op: Op::Input, inputs: vec![], shape, module: None, tensors: vec![], meaning: None }],
-        values: inputs.constants.iter().map(|(name, it)| (name.clone(), Value::Constant(it.clone()))).collect(),
-        declared: declared.map(|info| (info.name.as_str(), info)).collect(),
-        made: HashMap::new(),
-        pooled: HashMap::new(),
-        module: None,
-    };
-    lowering.values.insert(image.name.clone(), Value::Signal(Signal { layer: INPUT, view: Some(view) }));
-    for (name, dims) in &inputs.others {
-        let signal = lowering.free("second_input", &[INPUT], dims.clone());
-        lowering.values.insert(name.clone(), Value::Signal(signal));
+    let graph = &file.graph;
+    let (shape, view) = inputs.image.at(input)?;
+    let mut lowering = Lowering::new(file, inputs, inputs.image.batch, shape, view);
+    if inputs.image.declared().iter().zip(input).all(|(fixed, size)| fixed.is_none_or(|fixed| fixed == size)) {
+        lowering.declared = graph.value_info.iter().chain(&graph.output).map(|info| (&*info.name, info)).collect();
     }
     lowering.run(graph)?;
 
@@ -61,20 +50,70 @@ pub fn lower(file: &File, inputs: &Inputs, input: [usize; 3]) -> Result<Layers> 
     }
     outputs.retain(|&output| output != INPUT);
     ensure!(!outputs.is_empty(), "it has no layers between its input and its outputs");
-    Ok(Layers { list: lowering.layers, outputs })
+    Ok(Layers { list: lowering.layers, outputs, normalised_weights: lowering.normalised_weights })
 }
 
-impl Lowering<'_> {
+/// The sizes that reach the first layer with weights, when the image has `dims`.
+pub fn first_weighted_input(file: &File, inputs: &Inputs, dims: Vec<usize>) -> Option<Vec<usize>> {
+    let dims = super::view::checked(dims).ok()?;
+    let mut lowering = Lowering::new(file, inputs, 1, Shape::new(&dims[..]), View::plain(dims));
+    for node in &file.graph.node {
+        if matches!(node.standard_op(), "Conv" | "Gemm" | "MatMul")
+            && let Value::Signal(signal) = lowering.value(node.input.first()?).ok()?
+            && lowering.comes_from_the_image(signal.layer)
+        {
+            return Some(signal.view?.dims);
+        }
+        lowering.run_node(node).ok()?;
+    }
+    None
+}
+
+const SECOND_INPUT: &str = "second_input";
+
+impl<'a> Lowering<'a> {
+    fn new(file: &'a File, inputs: &Inputs, batch: usize, shape: Shape, view: View) -> Self {
+        let mut lowering = Self {
+            file,
+            batch,
+            layers: vec![Layer::new(Op::Input, vec![], shape, None)],
+            values: inputs.constants.iter().map(|(name, it)| (name.clone(), Value::Constant(it.clone()))).collect(),
+            declared: HashMap::new(),
+            made: HashMap::new(),
+            pooled: HashMap::new(),
+            normalised_weights: 0,
+            module: None,
+        };
+        for input in &inputs.others {
+            let signal = lowering.free(SECOND_INPUT, &[INPUT], inputs::beside_image(input, &view.dims, batch));
+            lowering.values.insert(input.name.clone(), Value::Signal(signal));
+        }
+        lowering.values.insert(inputs.image.name.clone(), Value::Signal(Signal { layer: INPUT, view: Some(view) }));
+        lowering
+    }
+
+    fn comes_from_the_image(&self, mut layer: usize) -> bool {
+        while layer != INPUT && self.layers[layer].op.kind() != SECOND_INPUT {
+            layer = self.layers[layer].inputs[0];
+        }
+        layer == INPUT
+    }
+
     fn value(&self, name: &str) -> Result<Value> {
         self.values.get(name).cloned().with_context(|| format!("nothing gives the value `{}`", shown(name)))
     }
 
     fn run(&mut self, graph: &Graph) -> Result<()> {
         for node in &graph.node {
-            let values = self.evaluate(node).with_context(|| described(node))?;
-            self.values.extend(node.output.iter().cloned().zip(values));
-            ensure!(self.layers.len() <= 2 * MAX_LAYERS, "it has more than 100,000 layers, which is the limit");
+            self.run_node(node)?;
         }
+        Ok(())
+    }
+
+    fn run_node(&mut self, node: &Node) -> Result<()> {
+        let values = self.evaluate(node).with_context(|| described(node))?;
+        self.values.extend(node.output.iter().cloned().zip(values));
+        ensure!(self.layers.len() <= 2 * MAX_LAYERS, "it has more than 100,000 layers, which is the limit");
         Ok(())
     }
 
@@ -95,6 +134,7 @@ impl Lowering<'_> {
         };
         let is_random = call.op().starts_with("Random") || call.op() == "Bernoulli";
         if call.signals().next().is_none() && !is_random || call.op() == "CastLike" && call.constant(0).is_some() {
+            self.normalised_weights += usize::from(call.op() == "ReduceL2");
             return Ok(fold::fold(self.file, &call, family, shapes)?.into_iter().map(Value::Constant).collect());
         }
         ensure!(shapes.iter().all(|dims| !dims.contains(&0)), "its output is empty");
@@ -125,7 +165,9 @@ impl Lowering<'_> {
             shapes.push(node.output.first().and_then(|name| self.declared_dims(name)));
         }
         let macs = family.and_then(|family| rules::macs(call, family, shapes[0].as_deref()));
-        let (macs, params) = (macs.map(|macs| macs / self.batch as u64), rules::params(call, family));
+        let macs = macs.map(|macs| macs / self.batch as u64);
+        let counted = rules::trained(call, family);
+        let params = counted.iter().fold(0, |sum: u64, constant| sum.saturating_add(constant.len() as u64));
         let kind = if family.is_some() { names::kind(call) } else { shown(&node.op_type) };
 
         let is_elementwise = is_by_rule && matches!(family, Some(Family::Unary | Family::Norm | Family::Broadcast));
@@ -142,7 +184,9 @@ impl Lowering<'_> {
             }
             _ => {
                 let mut inputs = signals.iter().map(|signal| self.laid_out(signal)).collect_vec();
-                inputs.extend(inputs.is_empty().then_some(INPUT));
+                if inputs.is_empty() {
+                    inputs.push(INPUT);
+                }
                 let shape = self.sample(shapes[0].as_deref());
                 let layer = self.push(
                     Op::Opaque(Opaque { kind: kind.clone(), shape: shape.clone(), params, macs }),
@@ -153,6 +197,7 @@ impl Lowering<'_> {
                 [first].into_iter().chain(shapes.into_iter().map(|dims| self.free(&kind, &inputs[..1], dims))).collect()
             }
         };
+        self.layers[results[0].layer].counted = counted;
         Ok(self.with_side_outputs(node, results))
     }
 
@@ -169,19 +214,16 @@ impl Lowering<'_> {
     }
 
     fn meaning(&self, call: &Call<'_>, signal: &Signal) -> Option<Meaning> {
-        let (dims, shape) = (&signal.view.as_ref()?.dims, &self.layers[signal.layer].shape);
+        let dims = &signal.view.as_ref()?.dims;
+        let shape = &self.layers[signal.layer].shape;
         if matches!(call.op(), "Softmax" | "LogSoftmax") {
             // Before opset 13, it ran over every axis from `axis` on.
-            let (axis, is_old) = (call.axis(if call.opset < 13 { 1 } else { -1 }).ok()?, call.opset < 13);
+            let axis = call.axis(if call.opset < 13 { 1 } else { -1 }).ok()?;
+            let is_old = call.opset < 13;
             let covered = if is_old { dims[axis..].iter().product() } else { dims[axis] };
             return (shape.chw() == [covered, 1, 1]).then_some(Meaning::Softmax);
         }
-        let constant = call.constants().exactly_one().ok()?;
-        if constant.len() > 1 {
-            let from_end = dims.len() - 1 - self.channel_axis(signal)?;
-            constant.dims.iter().rev().nth(from_end).filter(|&&size| size == constant.len())?;
-        }
-        let constant = constant.reshaped(vec![constant.len()]);
+        let constant = self.for_each_channel(call.constants().exactly_one().ok()?, signal)?;
         match (call.op(), call.signal(0).is_some()) {
             ("Mul", _) => Some(Meaning::Times(constant)),
             ("Add", _) => Some(Meaning::Plus(constant)),
@@ -189,6 +231,32 @@ impl Lowering<'_> {
             ("Sub", true) => Some(Meaning::Plus(constant.map(|x| -x))),
             _ => None,
         }
+    }
+
+    /// A constant that is broadcast over `signal`, as one number or one for each of the layer's channels.
+    fn for_each_channel(&self, constant: &Constant, signal: &Signal) -> Option<Constant> {
+        let flat = constant.reshaped(vec![constant.len()]);
+        if constant.len() == 1 {
+            return Some(flat);
+        }
+        let mut view = signal.view.clone()?;
+        if self.is_reordered_vector(signal) {
+            return (constant.dims.last() == Some(&constant.len())).then(|| fold::vector_in_stored_order(&flat, &view));
+        }
+        if view.dims.len() == 3 && self.batch == 1 {
+            view = view.reshaped([&[1], &view.dims[..]].concat());
+        }
+        let from_end = view
+            .dims
+            .len()
+            .checked_sub(1 + self.channel_axis(&Signal { layer: signal.layer, view: Some(view.clone()) })?)?;
+        (constant.dims.iter().rev().nth(from_end) == Some(&constant.len())).then_some(flat)
+    }
+
+    /// Whether the file sees a flat layer in another order, as after Keras has flattened a map with its channels last.
+    pub fn is_reordered_vector(&self, signal: &Signal) -> bool {
+        let &[features] = self.layers[signal.layer].shape.dims() else { return false };
+        signal.view.as_ref().is_some_and(|view| !view.is_plain() && view.dims == [self.batch, features])
     }
 
     /// One sample's share of a tensor, whose first axis may have been merged with the batch.
@@ -202,8 +270,7 @@ impl Lowering<'_> {
     }
 
     fn push(&mut self, op: Op, inputs: &[usize], shape: Shape) -> usize {
-        let (inputs, module) = (inputs.to_vec(), self.module.clone());
-        self.layers.push(Layer { op, inputs, shape, module, tensors: vec![], meaning: None });
+        self.layers.push(Layer::new(op, inputs.to_vec(), shape, self.module.clone()));
         self.layers.len() - 1
     }
 
@@ -238,7 +305,8 @@ impl Lowering<'_> {
 
     /// Where the file sees the layer's channels, if it sees the layer as a map or a vector.
     pub fn channel_axis(&self, signal: &Signal) -> Option<usize> {
-        let (view, map) = (signal.view.as_ref()?, self.map(signal.layer)?);
+        let view = signal.view.as_ref()?;
+        let map = self.map(signal.layer)?;
         let is_vector = view.is_plain() && view.dims == map[..2] && map[2..] == [1, 1];
         [1, 3].into_iter().find(|&axis| is_vector || *view == View::of_map(map, axis))
     }
@@ -246,7 +314,8 @@ impl Lowering<'_> {
     /// A layer whose values lie as the file sees them.
     pub fn laid_out(&mut self, signal: &Signal) -> usize {
         let Some(view) = &signal.view else { return signal.layer };
-        let (shape, own) = (self.sample(Some(&view.dims)), &self.layers[signal.layer].shape);
+        let shape = self.sample(Some(&view.dims));
+        let own = &self.layers[signal.layer].shape;
         let is_same_vector = shape.dims().len() <= 3 && shape.chw() == own.chw() && own.dims().len() <= 3;
         if view.is_plain() && (shape == *own || is_same_vector && own.size() == [1, 1]) {
             return signal.layer;
@@ -277,6 +346,9 @@ impl Lowering<'_> {
     fn result(&mut self, signal: &Signal) -> usize {
         let is_plain = signal.view.as_ref().is_some_and(View::is_plain);
         let is_scores = is_plain && self.map(signal.layer).is_some_and(|map| map[2..] == [1, 1]);
-        is_scores.then(|| self.flattened(signal.layer)).flatten().unwrap_or_else(|| self.settled(signal).layer)
+        if is_scores && let Some(flat) = self.flattened(signal.layer) {
+            return flat;
+        }
+        self.settled(signal).layer
     }
 }

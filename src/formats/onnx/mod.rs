@@ -4,6 +4,7 @@
 
 mod call;
 mod constant;
+mod conventions;
 mod export;
 mod file;
 mod fold;
@@ -19,6 +20,7 @@ pub mod proto;
 mod recognise;
 mod refit;
 mod rules;
+mod sharing;
 mod tree;
 mod view;
 
@@ -33,8 +35,10 @@ use itertools::Itertools;
 pub use refit::FRESH;
 
 use self::constant::Constant;
+use self::conventions::Ultralytics;
 use self::file::File;
 use self::inputs::Inputs;
+use crate::data::{Fit, Preprocessing};
 use crate::graph::{Graph, Op, Shape, Tensor, Weights};
 use crate::text;
 
@@ -48,7 +52,9 @@ pub struct Import {
     pub path: PathBuf,
     file: File,
     inputs: Inputs,
+    /// The Python class of each module.
     classes: HashMap<String, String>,
+    ultralytics: Option<Ultralytics>,
     /// At the file's own size or, if it has none, at the first that worked.
     reference: OnceLock<Arc<Reading>>,
 }
@@ -57,6 +63,8 @@ pub struct Import {
 struct Reading {
     graph: Graph,
     tensors: Vec<(String, Constant)>,
+    /// What the input's white must be, if the first layer tells.
+    white: Option<f32>,
     notes: Vec<String>,
 }
 
@@ -77,9 +85,12 @@ pub fn is_onnx(path: &Path) -> bool {
 
 impl Import {
     pub fn open(path: &Path) -> Result<Self> {
-        let (file, failure) = (File::open(path)?, || format!("cannot open {}", path.display()));
-        let (inputs, classes) = (Inputs::of(&file).with_context(failure)?, names::classes(&file.graph));
-        let import = Self { path: path.to_owned(), file, inputs, classes, reference: OnceLock::new() };
+        let file = File::open(path)?;
+        let failure = || format!("cannot open {}", path.display());
+        let inputs = Inputs::of(&file).with_context(failure)?;
+        let classes = names::classes(&file.graph);
+        let ultralytics = Ultralytics::of(&file);
+        let import = Self { path: path.to_owned(), file, inputs, classes, ultralytics, reference: OnceLock::new() };
         match import.read(import.fill(USUAL_INPUT)) {
             Ok(reading) => drop(import.reference.set(reading)),
             Err(error) if import.fixed_input().is_some() => return Err(error.context(failure())),
@@ -105,6 +116,28 @@ impl Import {
         self.reference.get().map_or(&[], |reading| &reading.notes)
     }
 
+    /// The names of the classes, if Ultralytics' exporter left them.
+    pub fn class_names(&self) -> &[String] {
+        self.ultralytics.as_ref().map_or(&[], |metadata| &metadata.class_names)
+    }
+
+    /// How the file wants its pictures, if it says, and what says so.
+    pub fn preprocessing(&self, channels: usize) -> Option<(Preprocessing, &'static str)> {
+        let up_to = |white: f32| Preprocessing::spanning(0.0, white, channels);
+        if self.inputs.image.holds_bytes {
+            Some((up_to(255.0), "the model takes bytes"))
+        } else if self.ultralytics.is_some() {
+            Some((up_to(1.0).with_fit(Fit::CentreCrop(1.0)), "as Ultralytics does"))
+        } else {
+            Some((up_to(self.reference.get()?.white?), "the model scales its own input"))
+        }
+    }
+
+    /// The network as the file has it, if its size is known.
+    pub fn own_graph(&self) -> Option<&Graph> {
+        self.reference.get().map(|reading| &reading.graph)
+    }
+
     fn fixed_input(&self) -> Option<[usize; 3]> {
         let [channels, height, width] = self.inputs.image.declared();
         Some([channels?, height?, width?])
@@ -118,7 +151,9 @@ impl Import {
 
     /// The file's own input size, or a request for one.
     pub fn input(&self) -> Result<[usize; 3]> {
-        self.fixed_input().with_context(|| {
+        let trained_size = self.ultralytics.as_ref().and_then(|metadata| metadata.size);
+        let trained_input = trained_size.map(|[height, width]| self.fill([USUAL_INPUT[0], height, width]));
+        self.fixed_input().or(trained_input).with_context(|| {
             let example = self.fill(USUAL_INPUT).iter().join("x");
             format!("{} has a dynamic input size; choose one, such as --input {example}", self.path.display())
         })
@@ -127,10 +162,12 @@ impl Import {
     fn read(&self, input: [usize; 3]) -> Result<Arc<Reading>> {
         let mut layers = lower::lower(&self.file, &self.inputs, input)?;
         let changes = fuse::fuse(&mut layers)?;
+        let sharing = sharing::mark(&mut layers, self.file.is_torchscript);
         let missing = layers.list.iter().flat_map(|layer| &layer.tensors).find_map(Constant::absence);
-        let notes = notes::notes(&self.file, &layers, &changes, missing);
+        let notes = notes::notes(&self.file, &layers, &changes, sharing, missing);
+        let white = conventions::white_of_input(&layers);
         let (graph, tensors) = tree::build(layers, &self.classes)?;
-        Ok(Arc::new(Reading { graph, tensors, notes }))
+        Ok(Arc::new(Reading { graph, tensors, white, notes }))
     }
 
     /// The file at the height and width of `input` if its nodes allow, and otherwise at its own.
@@ -154,15 +191,17 @@ impl Import {
     pub fn graph(&self, input: [usize; 3], classes: Option<usize>) -> Result<Imported> {
         let attempt = || {
             let reading = self.nearest(input)?;
-            let (own, mut notes) = (&reading.graph, reading.notes.clone());
-            let classes = classes.filter(|&classes| matches!(*own.output().dims(), [scores] if scores != classes));
+            let own = &reading.graph;
+            let mut notes = reading.notes.clone();
             // A volume has a fourth size, which `--input` does not give.
             let shape = if own.input().dims().len() == 3 { Shape::new(input) } else { own.input().clone() };
             let (graph, fresh) = refit::refit(own, shape, classes)?;
-            let listed = notes::some_of(fresh.iter().map(String::as_str));
-            notes.extend(
-                listed.map(|listed| format!("resized for this input and these classes, with random weights: {listed}")),
-            );
+            if let Some(layers) = notes::some_of(fresh.iter().map(String::as_str)) {
+                notes.push(format!("resized for this input and these classes, with random weights: {layers}"));
+            }
+            if own.ends_in_sigmoid() && !graph.ends_in_sigmoid() {
+                notes.push("the last sigmoid is left out, so the outputs are logits".to_owned());
+            }
             anyhow::Ok(Imported { graph, notes })
         };
         attempt().with_context(|| format!("cannot build {} for an input of {}", self.path.display(), Shape::new(input)))
@@ -188,8 +227,8 @@ impl Import {
             let tensors = || self.reference.get().into_iter().flat_map(|reading| &reading.tensors);
             // A tensor that is computed passes through double precision, beside its operands.
             let sizes = || tensors().map(|(_, tensor)| tensor.len() as u64);
-            let need =
-                sizes().fold(sizes().max().unwrap_or(0).saturating_mul(4), u64::saturating_add).saturating_mul(4);
+            let scratch_floats = sizes().max().unwrap_or(0).saturating_mul(4);
+            let need = sizes().fold(scratch_floats, u64::saturating_add).saturating_mul(size_of::<f32>() as u64);
             ensure!(need <= crate::memory::available_memory(), "they need {} of memory", text::bytes(need));
             tensors()
                 .map(|(name, it)| Ok((name.clone(), Tensor { shape: it.dims.clone(), values: it.floats()? })))

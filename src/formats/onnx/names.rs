@@ -1,6 +1,6 @@
 //! What exporters leave of a model's own names.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
@@ -72,6 +72,23 @@ pub fn has_folded_norm(node: &Node) -> bool {
         "Conv" | "ConvTranspose" | "Gemm" => was_norm || weight.contains("fused_bn") || weight.contains("ConvBnFusion"),
         _ => false,
     }
+}
+
+/// How many of Keras's batch norms tf2onnx has left only the names of, on plain arithmetic or on weights.
+pub fn folded_keras_norms(graph: &Graph) -> usize {
+    let mut named = HashSet::new();
+    let mut kept = HashSet::new();
+    for node in &graph.node {
+        let norms = [&node.name].into_iter().chain(&node.input).chain(&node.output).filter_map(|name| {
+            ["/batchnorm/", "/FusedBatchNorm"].iter().find_map(|mark| name.split_once(mark)).map(|(layer, _)| layer)
+        });
+        if node.standard_op() == "BatchNormalization" {
+            kept.extend(norms);
+        } else {
+            named.extend(norms);
+        }
+    }
+    named.difference(&kept).count()
 }
 
 /// A standard operator's name in the style of our own: `conv_transpose`.

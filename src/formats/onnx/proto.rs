@@ -208,6 +208,10 @@ pub fn is_standard(domain: &str) -> bool {
 }
 
 impl ValueInfo {
+    pub fn element(&self) -> Option<i32> {
+        Some(self.kind.as_ref()?.tensor.as_ref()?.element)
+    }
+
     /// `None` stands for each size that the file leaves open.
     pub fn dims(&self) -> Option<Vec<Option<usize>>> {
         let dims = &self.kind.as_ref()?.tensor.as_ref()?.shape.as_ref()?.dim;

@@ -15,7 +15,8 @@ use crate::graph::{Activation, Bias, Conv, Init, Linear, Lrn, Norm, Op, Pad, Win
 
 impl Lowering<'_> {
     pub fn recognise(&mut self, call: &Call<'_>, family: Family, shapes: &[Vec<usize>]) -> Option<Vec<Signal>> {
-        let (dims, x) = (&shapes[0][..], call.signal(0));
+        let dims = &shapes[0][..];
+        let x = call.signal(0);
         let signal = match (family, call.op()) {
             (_, "Slice" | "Split") => {
                 let parts = geometry::spans(call).ok()?;
@@ -47,7 +48,10 @@ impl Lowering<'_> {
         self.pooled.insert(call.node.output.first()?.clone(), x.clone());
         let &[_, _, height, width] = dims else { return None };
         let is_map = x.view.as_ref()?.dims.get(..2) == Some(&dims[..2]) && call.op() != "Transpose";
-        let input = is_map.then(|| self.channels_first(&x))??;
+        if !is_map {
+            return None;
+        }
+        let input = self.channels_first(&x)?;
         let layer = self.add(Op::AdaptiveAvgPool([height, width]), &[input])?;
         Some(vec![self.seen(layer, 1, dims)?])
     }
@@ -55,7 +59,8 @@ impl Lowering<'_> {
     /// The layer behind a signal that the file sees as a map, and the axis of its channels.
     fn map_behind(&mut self, x: &Signal) -> Option<(usize, usize)> {
         let x = self.settled(x);
-        let (axis, layer) = (self.channel_axis(&x)?, &self.layers[x.layer]);
+        let axis = self.channel_axis(&x)?;
+        let layer = &self.layers[x.layer];
         let is_map_flattened = layer.op == Op::Flatten && self.map(layer.inputs[0]) == self.map(x.layer);
         Some((if is_map_flattened { layer.inputs[0] } else { x.layer }, axis))
     }
@@ -131,9 +136,14 @@ impl Lowering<'_> {
 
     /// Ours has a slope of a sixth, so another slope, such as Keras's fifth, is a scale before it.
     fn hard_sigmoid(&mut self, call: &Call<'_>, x: &Signal) -> Option<Signal> {
-        let (scale, mut x) = (6.0 * call.float("alpha", 0.2), (call.float("beta", 0.5) == 0.5).then(|| x.clone())?);
+        if call.float("beta", 0.5) != 0.5 {
+            return None;
+        }
+        let scale = 6.0 * call.float("alpha", 0.2);
+        let mut x = x.clone();
         if (scale - 1.0).abs() > 1e-5 {
-            let (shape, scaled) = (self.layers[x.layer].shape.clone(), Meaning::Times(Constant::scalar(scale)));
+            let shape = self.layers[x.layer].shape.clone();
+            let scaled = Meaning::Times(Constant::scalar(scale));
             let op = Op::Opaque(crate::graph::Opaque { kind: "mul".to_owned(), shape, params: 0, macs: Some(0) });
             x = self.unnamed(|this| this.elementwise(op, &x))?;
             self.layers[x.layer].meaning = Some(scaled);
@@ -153,7 +163,8 @@ impl Lowering<'_> {
     fn conv(&mut self, call: &Call<'_>, x: &Signal, dims: &[usize]) -> Option<Signal> {
         let weights = call.constant(1)?;
         let window = geometry::planar(&geometry::windows(call, Some(&weights.dims[2..])).ok()?)?;
-        let (out, groups) = (dims[1], call.int("group", 1) as usize);
+        let out = dims[1];
+        let groups = call.int("group", 1) as usize;
         let (tensors, bias) = weight_and_bias(call, weights.clone(), out, 1.0)?;
         let input = self.channels_first(x)?;
         let op = match self.layers[input].shape.dims() {
@@ -166,8 +177,10 @@ impl Lowering<'_> {
     fn linear(&mut self, call: &Call<'_>, x: &Signal, dims: &[usize]) -> Option<Signal> {
         let matrix = call.constant(1).filter(|matrix| matrix.dims.len() == 2 && call.int("transA", 0) == 0)?;
         let rows = if call.int("transB", 0) == 0 { fold::transposed(matrix, &[1, 0]) } else { matrix.clone() };
-        let (rows, view) = (scaled(rows, call.float("alpha", 1.0)), x.view.as_ref()?);
-        let (out, beta) = (rows.dims[0], call.float("beta", 1.0));
+        let rows = scaled(rows, call.float("alpha", 1.0));
+        let view = x.view.as_ref()?;
+        let out = rows.dims[0];
+        let beta = call.float("beta", 1.0);
         if view.dims.len() == 4 && self.channel_axis(x) == Some(3) && self.layers[x.layer].shape.dims().len() == 3 {
             // With the channels last, a product mixes them at each pixel.
             let (tensors, bias) = weight_and_bias(call, rows, out, beta)?;
@@ -175,7 +188,10 @@ impl Lowering<'_> {
             return self.with_tensors(Op::Conv(conv), x.layer, tensors).and_then(|layer| self.seen(layer, 3, dims));
         }
         let is_whole_sample = self.layers[x.layer].shape.elements() == Some(rows.dims[1]);
-        let rows = is_whole_sample.then(|| fold::in_stored_order(&rows, view))?;
+        if !is_whole_sample {
+            return None;
+        }
+        let rows = fold::in_stored_order(&rows, view);
         let (tensors, bias) = weight_and_bias(call, rows, out, beta)?;
         let input = self.unnamed(|this| this.flattened(x.layer))?;
         let layer = self.with_tensors(Op::Linear(Linear { out, bias, init: Init::Uniform }), input, tensors)?;
@@ -185,15 +201,23 @@ impl Lowering<'_> {
     fn batch_norm(&mut self, call: &Call<'_>, x: &Signal) -> Option<Signal> {
         let dims = call.dims(0).ok()?;
         let tensor = |index| call.constant(index).filter(|tensor| Some(&tensor.len()) == dims.get(1)).cloned();
-        let tensors = (1..=4).map(tensor).collect::<Option<_>>()?;
+        let tensors: Vec<Constant> = (1..=4).map(tensor).collect::<Option<_>>()?;
         let eps = Some(call.float("epsilon", 1e-5)).filter(|eps| (0.0..=1.0).contains(eps))?;
         // ONNX's momentum is the share that is kept, and PyTorch's the share that is new.
         let momentum = ((1.0 - call.float("momentum", 0.9)).clamp(0.0, 1.0) * 1e6).round() / 1e6;
         // PyTorch writes a plain average as a momentum that would never move the statistics.
         let momentum = if momentum > 0.0 { momentum } else { Norm::default().momentum };
+        let op = Op::BatchNorm(Norm { eps, momentum, ..Norm::default() });
+        // Keras gives a flat layer's batch norm two more axes of one pixel.
+        let view = x.view.as_ref()?;
+        let flat = Signal { layer: x.layer, view: Some(view.reshaped(dims[..2].to_vec())) };
+        if dims[2..].iter().all(|&size| size == 1) && self.is_reordered_vector(&flat) {
+            let tensors = tensors.iter().map(|tensor| fold::vector_in_stored_order(tensor, view)).collect();
+            return Some(Signal { layer: self.with_tensors(op, x.layer, tensors)?, view: x.view.clone() });
+        }
         let x = self.settled(x);
         let input = if self.channel_axis(&x)? == 1 { x.layer } else { self.laid_out(&x) };
-        let layer = self.with_tensors(Op::BatchNorm(Norm { eps, momentum, ..Norm::default() }), input, tensors)?;
+        let layer = self.with_tensors(op, input, tensors)?;
         self.seen(layer, 1, dims)
     }
 
@@ -216,7 +240,8 @@ impl Lowering<'_> {
     }
 
     fn reduce(&mut self, call: &Call<'_>, x: &Signal, dims: &[usize]) -> Option<Signal> {
-        let (axes, view) = (geometry::reduced_axes(call).ok()?, x.view.as_ref()?);
+        let axes = geometry::reduced_axes(call).ok()?;
+        let view = x.view.as_ref()?;
         let has_pixels_in_a_row = |&[batch, channels, height, width]: &[usize; 4]| {
             view.is_plain() && view.dims == [batch, channels, height * width] && axes == [2]
         };
@@ -225,11 +250,10 @@ impl Lowering<'_> {
         } else {
             let (input, axis) = self.map_behind(x).filter(|_| view.dims.len() == 4)?;
             let spatial = if axis == 1 { [2, 3] } else { [1, 2] };
-            axes.iter().all(|axis| spatial.contains(axis)).then_some((
-                input,
-                axis,
-                spatial.map(|it| axes.contains(&it)),
-            ))?
+            if !axes.iter().all(|axis| spatial.contains(axis)) {
+                return None;
+            }
+            (input, axis, spatial.map(|it| axes.contains(&it)))
         };
         let size = self.layers[input].shape.size();
         let kernel = [0, 1].map(|axis| if reduced[axis] { size[axis] } else { 1 });
@@ -285,7 +309,8 @@ impl Lowering<'_> {
     }
 
     fn gather(&mut self, call: &Call<'_>, x: &Signal, dims: &[usize]) -> Option<Signal> {
-        let (axis, own) = (call.axis(0).ok()?, call.dims(0).ok()?);
+        let axis = call.axis(0).ok()?;
+        let own = call.dims(0).ok()?;
         let mut spans = own.iter().copied().map(Span::whole).collect_vec();
         spans[axis] =
             Span { start: call::axis(call.constant(1)?.single()? as i64, own[axis]).ok()?, count: 1, step: 1 };
@@ -299,7 +324,8 @@ impl Lowering<'_> {
             return Some(Signal { layer: x.layer, view: Some(view.reshaped(dims.to_vec())) });
         }
         let x = self.settled(x);
-        let (mut layer, axis) = (x.layer, self.channel_axis(&x)?);
+        let mut layer = x.layer;
+        let axis = self.channel_axis(&x)?;
         let [batch, channels, rows, columns] = in_map_order(spans, axis, Span::whole(1));
         let [_, all_channels, height, width] = self.map(layer)?;
         if batch != Span::whole(self.batch) || channels.step != 1 || rows.step < 1 || columns.step < 1 {

@@ -2,27 +2,45 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::graph::{Builder, Conv, Graph, Item, Linear, NodeId, Op, ROOT, ScopeId, Shape};
+use crate::graph::{Builder, Conv, Graph, INPUT, Item, Linear, NodeId, Op, ROOT, ScopeId, Shape};
 
 /// Ends the name of a layer whose tensors changed shape, so that the stored ones are never taken for its own.
 pub const FRESH: &str = "_new";
 
-/// Also gives the paths of the layers that start afresh.
+/// Also gives the paths of the layers that start afresh. Scores for `classes` that were asked for are logits, so a last
+/// sigmoid goes.
 pub fn refit(old: &Graph, input: Shape, classes: Option<usize>) -> Result<(Graph, Vec<String>)> {
-    let head = old.scorer().zip(classes);
-    ensure!(head.is_some() || classes.is_none(), "its number of classes cannot change: no one layer gives the scores");
+    let scores = if let &[scores] = old.output().dims() { Some(scores) } else { None };
+    let classes = classes.filter(|_| scores.is_some());
+    let mut head = None;
+    if let Some(classes) = classes.filter(|_| classes != scores) {
+        let scorer = old.scorer().context("its number of classes cannot change: no one layer gives the scores")?;
+        head = Some((scorer, classes));
+    }
     let paths = old.nodes.iter().map(|node| &node.path).chain(old.scopes.iter().map(|scope| &scope.path));
-    let mut refit = Refit { old, builder: Builder::new(input), head, paths: paths.collect(), fresh: Vec::new() };
+    let mut refit = Refit {
+        old,
+        builder: Builder::new(input),
+        moved: vec![INPUT; old.nodes.len()],
+        head,
+        dropped: classes.and(old.last_sigmoid()).filter(|&id| old.nodes[id].inputs != [INPUT]),
+        paths: paths.collect(),
+        fresh: Vec::new(),
+    };
     refit.copy(ROOT)?;
-    Ok((refit.builder.finish(old.outputs.clone()), refit.fresh))
+    let outputs = old.outputs.iter().map(|&output| refit.moved[output]).collect();
+    Ok((refit.builder.finish(outputs), refit.fresh))
 }
 
 struct Refit<'a> {
     old: &'a Graph,
     builder: Builder,
+    /// The new node that gives each old node's value.
+    moved: Vec<NodeId>,
     head: Option<(NodeId, usize)>,
+    dropped: Option<NodeId>,
     paths: HashSet<&'a String>,
     fresh: Vec<String>,
 }
@@ -44,29 +62,30 @@ impl Refit<'_> {
 
     fn copy_node(&mut self, id: NodeId) -> Result<()> {
         let node = &self.old.nodes[id];
-        let (mut op, mut name) = (node.op.clone(), node.name.clone());
-        let (before, after) = (self.old.input_of(id), self.builder.shape(node.inputs[0]));
-        match (&mut op, self.head) {
-            (Op::Conv(Conv { out, .. }) | Op::Linear(Linear { out, .. }), Some((head, classes))) if head == id => {
-                *out = classes;
-            }
-            (Op::Opaque(opaque), _) => {
-                let is_same = |&input: &NodeId| *self.builder.shape(input) == self.old.nodes[input].shape;
-                // With no parameters and no MACs, a layer that keeps its input's shape can take any.
-                if opaque.shape == *before && (opaque.params, opaque.macs, node.inputs.len()) == (0, Some(0), 1) {
-                    opaque.shape = after.clone();
-                } else {
-                    ensure!(
-                        node.inputs.iter().all(is_same),
-                        "{} is a {} that cannot take {after}",
-                        node.path,
-                        opaque.kind
-                    );
-                }
-            }
-            _ => {}
+        let inputs: Vec<NodeId> = node.inputs.iter().map(|&input| self.moved[input]).collect();
+        if self.dropped == Some(id) {
+            self.moved[id] = inputs[0];
+            return Ok(());
         }
-        let has_tensors = op.is_weighted() || matches!(op, Op::BatchNorm(_));
+        let mut op = node.op.clone();
+        let mut name = node.name.clone();
+        let before = self.old.input_of(id);
+        let after = self.builder.shape(inputs[0]);
+        if let Some((_, classes)) = self.head.filter(|(head, _)| *head == id)
+            && let Op::Conv(Conv { out, .. }) | Op::Linear(Linear { out, .. }) = &mut op
+        {
+            *out = classes;
+        }
+        if let Op::Opaque(opaque) = &mut op {
+            let is_same = |&input: &NodeId| *self.builder.shape(self.moved[input]) == self.old.nodes[input].shape;
+            // With no parameters and no MACs, a layer that keeps its input's shape can take any.
+            if opaque.shape == *before && opaque.params == 0 && opaque.macs == Some(0) && inputs.len() == 1 {
+                opaque.shape = after.clone();
+            } else {
+                ensure!(node.inputs.iter().all(is_same), "{} is a {} that cannot take {after}", node.path, opaque.kind);
+            }
+        }
+        let has_tensors = !self.old.tensors_of(id).is_empty();
         if has_tensors && (op != node.op || before.channels() != after.channels()) {
             name += FRESH;
             while self.paths.contains(&self.builder.path_for(&name)) {
@@ -74,6 +93,8 @@ impl Refit<'_> {
             }
             self.fresh.push(self.builder.path_for(&name));
         }
-        self.builder.add(&name, op, &node.inputs).map(drop).map_err(|message| anyhow!("{}: {message}", node.path))
+        self.moved[id] = self.builder.add(&name, op, &inputs).map_err(|message| anyhow!("{}: {message}", node.path))?;
+        self.builder.share(self.moved[id], &node.shared);
+        Ok(())
     }
 }

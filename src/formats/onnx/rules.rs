@@ -79,7 +79,8 @@ pub fn shapes(call: &Call<'_>, family: Family) -> Result<Vec<Vec<usize>>> {
             [&input[..2], &geometry::slid(&windows, &input[2..])?].concat()
         }
         (Family::Reduce, _) => {
-            let (axes, keeps) = (geometry::reduced_axes(call)?, call.int("keepdims", 1) != 0);
+            let axes = geometry::reduced_axes(call)?;
+            let keeps = call.int("keepdims", 1) != 0;
             let left = |(axis, &size)| if axes.contains(&axis) { keeps.then_some(1) } else { Some(size) };
             input.iter().enumerate().filter_map(left).collect()
         }
@@ -104,7 +105,7 @@ pub fn macs(call: &Call<'_>, family: Family, output: Option<&[usize]>) -> Option
 }
 
 /// ONNX does not say which constants were trained, so outside the layers that have weights, this is a judgement.
-pub fn params(call: &Call<'_>, family: Option<Family>) -> u64 {
+pub fn trained(call: &Call<'_>, family: Option<Family>) -> Vec<Constant> {
     let is_stored = |constant: &&Constant| constant.name.is_some() && !constant.is_whole;
     let looks_trained = |constant: &&Constant| {
         let name = constant.name.as_deref().unwrap_or_default();
@@ -121,15 +122,18 @@ pub fn params(call: &Call<'_>, family: Option<Family>) -> u64 {
         (Some(Family::Broadcast), _) | (_, "Concat") => {
             call.constants().filter(is_stored).filter(looks_trained).collect()
         }
+        // An embedding's table.
+        (_, "Gather") => at(&[0]).into_iter().filter(is_stored).filter(|table| table.dims.len() == 2).collect(),
         (Some(_), _) => vec![],
         (None, _) => call.constants().filter(is_stored).collect(),
     };
-    trained.iter().fold(0, |sum: u64, constant| sum.saturating_add(constant.len() as u64))
+    trained.into_iter().cloned().collect()
 }
 
 fn convolved(call: &Call<'_>, input: &[usize], weights: &[usize]) -> Result<Vec<usize>> {
     let windows = geometry::windows(call, Some(weights.get(2..).unwrap_or_default()))?;
-    let (groups, is_transposed) = (call::size(call.int("group", 1))?, call.op() == "ConvTranspose");
+    let groups = call::size(call.int("group", 1))?;
+    let is_transposed = call.op() == "ConvTranspose";
     let all_groups = weights[1].saturating_mul(groups);
     let (takes, gives) = if is_transposed { (weights[0], all_groups) } else { (all_groups, weights[0]) };
     ensure!(takes == input[1], "its weights take {takes} channels, and its input has {}", input[1]);
@@ -137,7 +141,8 @@ fn convolved(call: &Call<'_>, input: &[usize], weights: &[usize]) -> Result<Vec<
     if !is_transposed {
         return Ok([vec![input[0], gives], geometry::slid(&windows, &input[2..])?].concat());
     }
-    let (given, extra) = (call.ints("output_shape", usize::MAX)?, call.sizes("output_padding", windows.len(), 0)?);
+    let given = call.ints("output_shape", usize::MAX)?;
+    let extra = call.sizes("output_padding", windows.len(), 0)?;
     let size = |(axis, window): (usize, &crate::graph::Window)| {
         let stretched = input[2 + axis].checked_mul(window.stride[0])?;
         match (&given, call.text("auto_pad")) {
@@ -180,8 +185,11 @@ fn reshaped(call: &Call<'_>, input: &[usize]) -> Result<Vec<usize>> {
             input.iter().enumerate().filter(stays).map(|(_, &size)| size).collect()
         }
         "Unsqueeze" => {
-            let (rank, mut dims) = (input.len() + call.needed("axes", 1)?.len(), input.to_vec());
-            call.axes(1, rank)?.into_iter().flatten().sorted().for_each(|axis| dims.insert(axis, 1));
+            let rank = input.len() + call.needed("axes", 1)?.len();
+            let mut dims = input.to_vec();
+            for axis in call.axes(1, rank)?.into_iter().flatten().sorted() {
+                dims.insert(axis, 1);
+            }
             dims
         }
         _ => {
@@ -210,7 +218,11 @@ fn other(call: &Call<'_>, input: &[usize]) -> Result<Vec<usize>> {
         ("ConstantOfShape", _) => dims = sizes(0)?,
         ("Expand", _) => dims = broadcast([input, &sizes(1)?])?,
         ("GatherElements", _) => dims = call.dims(1)?.to_vec(),
-        ("Tile", _) => dims.iter_mut().zip(sizes(1)?).for_each(|(size, times)| *size = size.saturating_mul(times)),
+        ("Tile", _) => {
+            for (size, times) in dims.iter_mut().zip(sizes(1)?) {
+                *size = size.saturating_mul(times);
+            }
+        }
         ("TopK", _) => dims[call.axis(-1)?] = call::size(call.number("k", 1, 1.0)? as i64)?,
         ("Gather", _) => {
             let axis = call.axis(0)?;
@@ -221,7 +233,8 @@ fn other(call: &Call<'_>, input: &[usize]) -> Result<Vec<usize>> {
             dims = [places, input.get(taken + call::size(call.int("batch_dims", 0))?..).ok_or(Undecided)?].concat();
         }
         ("Concat", _) => {
-            let (axis, all) = (call.axis(1)?, call.all_dims()?);
+            let axis = call.axis(1)?;
+            let all = call.all_dims()?;
             let mut others = all.iter().map(|dims| (dims.len(), dims.get(..axis), dims.get(axis + 1..)));
             ensure!(others.all_equal(), "it cannot join {}", all.iter().take(8).map(|dims| listed(dims)).join(", "));
             dims[axis] = all.iter().fold(0, |sum: usize, dims| sum.saturating_add(dims[axis]));
@@ -263,6 +276,8 @@ fn resize(call: &Call<'_>, dims: &mut [usize]) -> Result<()> {
         None => call.needed("sizes", 3)?.into_iter().map(call::size).try_collect()?,
     };
     ensure!(sizes.len() == axes.len(), "it needs a size for each axis");
-    axes.into_iter().zip(sizes).for_each(|(axis, size)| dims[axis] = size);
+    for (axis, size) in axes.into_iter().zip(sizes) {
+        dims[axis] = size;
+    }
     Ok(())
 }

@@ -128,8 +128,8 @@ impl<'a> Tree<'a> {
             if let Some(join) = &mut unit.join {
                 join.lanes = std::mem::take(&mut join.lanes).into_iter().map(|lane| self.untangled(lane)).collect();
             }
-            let (depth, own) =
-                (self.place(&unit).map_or(0, <[_]>::len), self.address(unit.layer).0.unwrap_or_default());
+            let depth = self.place(&unit).map_or(0, <[_]>::len);
+            let own = self.address(unit.layer).0.unwrap_or_default();
             let is_cut = |unit: &Unit| self.place(unit).is_some_and(|place| shared(place, own).len() > depth);
             let cuts = |join: &mut Join| join.kind == ScopeKind::Parallel && join.lanes.iter().flatten().any(is_cut);
             sequence.extend(unit.join.take_if(cuts).into_iter().flat_map(|join| join.lanes).flatten());
@@ -145,12 +145,16 @@ impl<'a> Tree<'a> {
     }
 
     fn open(&mut self, name: String, kind: ScopeKind) {
-        self.names.extend((!name.is_empty()).then(Names::default));
+        if !name.is_empty() {
+            self.names.push(Names::default());
+        }
         self.builder.open(ScopeHead::new(name, kind));
     }
 
     fn close(&mut self, is_named: bool) {
-        self.names.pop_if(|_| is_named);
+        if is_named {
+            self.names.pop();
+        }
         self.builder.close();
     }
 
@@ -158,13 +162,17 @@ impl<'a> Tree<'a> {
     fn sequence(&mut self, units: &[Unit], base: Place<'a>) -> Result<()> {
         let mut upcoming = units.iter().map(|unit| self.place(unit)).collect_vec();
         let is_placed = upcoming.iter().map(Option::is_some).collect_vec();
-        (1..units.len()).rev().for_each(|at| upcoming[at - 1] = upcoming[at - 1].or(upcoming[at]));
+        for at in (1..units.len()).rev() {
+            upcoming[at - 1] = upcoming[at - 1].or(upcoming[at]);
+        }
         let mut here = base;
         for (unit, upcoming, is_placed) in itertools::izip!(units, upcoming, is_placed) {
             // A layer with no module goes between its neighbours.
             let upcoming = upcoming.filter(|place| place.starts_with(base)).unwrap_or(base);
             let kept = shared(here, upcoming);
-            (kept.len()..here.len()).for_each(|_| self.close(true));
+            for _ in kept.len()..here.len() {
+                self.close(true);
+            }
             here = if is_placed { upcoming } else { kept };
             for name in &here[kept.len()..] {
                 let name = self.names().claim(name);
@@ -175,7 +183,9 @@ impl<'a> Tree<'a> {
                 None => self.layer(unit.layer)?,
             }
         }
-        (base.len()..here.len()).for_each(|_| self.close(true));
+        for _ in base.len()..here.len() {
+            self.close(true);
+        }
         Ok(())
     }
 
@@ -192,7 +202,9 @@ impl<'a> Tree<'a> {
             let module = self.common(lane).filter(|place| place.starts_with(here)).and_then(|it| it.get(..=here.len()));
             let name = module.map(|module| self.names().claim(&module[here.len()])).unwrap_or_default();
             // A preset keeps this name for the lane, even when the lane has another.
-            self.names().taken.extend(is_shortcut.then(|| "shortcut".to_owned()));
+            if is_shortcut {
+                self.names().taken.insert("shortcut".to_owned());
+            }
             self.open(name, if is_shortcut { ScopeKind::Shortcut } else { ScopeKind::Branch });
             self.sequence(lane, module.unwrap_or(here))?;
             self.close(module.is_some());
@@ -203,18 +215,38 @@ impl<'a> Tree<'a> {
     }
 
     fn layer(&mut self, id: usize) -> Result<()> {
-        let Layer { op, inputs, .. } = &self.list[id];
-        let name = match (op, self.address(id).1) {
-            (Op::Add | Op::Concat | Op::Scale, _) => self.names().numbered(op.kind()),
-            (_, Some(name)) => self.names().claim(name),
-            (Op::Linear(_), _) => self.names().numbered("fc"),
-            (Op::BatchNorm(_), _) => self.names().numbered("bn"),
-            (Op::MaxPool(_) | Op::AvgPool { .. } | Op::AdaptiveAvgPool(_), _) => self.names().numbered("pool"),
-            _ => self.names().numbered(&op.kind().replace('.', "_")),
+        let Layer { op, inputs, shared, .. } = &self.list[id];
+        let name = match self.address(id).1 {
+            Some(name) if !op.is_join() => self.names().claim(name),
+            _ => self.names().numbered(&stem(op)),
         };
         let inputs = inputs.iter().map(|&input| self.nodes[input]).collect_vec();
         self.nodes[id] = self.builder.add(&name, op.clone(), &inputs).map_err(Error::msg)?;
+        self.builder.share(self.nodes[id], shared);
         Ok(())
+    }
+}
+
+/// What a layer with no name is numbered after.
+fn stem(op: &Op) -> String {
+    match op {
+        Op::Linear(_) => "fc".to_owned(),
+        Op::BatchNorm(_) => "bn".to_owned(),
+        Op::MaxPool(_) | Op::AvgPool { .. } | Op::AdaptiveAvgPool(_) => "pool".to_owned(),
+        Op::Input
+        | Op::Conv(_)
+        | Op::LocalResponseNorm(_)
+        | Op::Activation(_)
+        | Op::Flatten
+        | Op::Dropout(_)
+        | Op::StochasticDepth(_)
+        | Op::Add
+        | Op::Concat
+        | Op::Scale
+        | Op::Slice { .. }
+        | Op::Shuffle { .. }
+        | Op::Pad(_)
+        | Op::Opaque(_) => op.kind().replace('.', "_"),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::graph::{Graph, NodeId, Op, Window};
+use crate::graph::{Activation, Graph, NodeId, Op, Window};
 
 /// One argument of a layer's constructor. It becomes an argument of its block too, if instances differ in it.
 #[derive(Debug, Clone)]
@@ -43,9 +43,15 @@ fn float(value: f64) -> String {
     format!("{value:?}")
 }
 
-/// Uneven padding is added before the layer, in [`call`].
-fn sliding(window: &Window, usual_stride: [usize; 2]) -> Vec<Argument> {
-    let padding = if window.is_symmetric() { window.padding.map(|[before, _]| before) } else { [0, 0] };
+/// The window of a layer whose padding PyTorch cannot take as an argument, so that [`call`] adds it before the layer.
+fn padded_by_hand(op: &Op) -> Option<&Window> {
+    let window = op.window()?;
+    let is_over_half = (0..2).any(|axis| window.padding[axis][0] > window.kernel[axis] / 2);
+    (!window.is_symmetric() || (is_over_half && !op.is_weighted())).then_some(window)
+}
+
+fn sliding(op: &Op, window: &Window, usual_stride: [usize; 2]) -> Vec<Argument> {
+    let padding = if padded_by_hand(op).is_some() { [0, 0] } else { window.padding.map(|[before, _]| before) };
     let default_stride = if usual_stride == [1, 1] { "1" } else { "" };
     vec![
         positional("kernel_size", pair(window.kernel)),
@@ -57,8 +63,8 @@ fn sliding(window: &Window, usual_stride: [usize; 2]) -> Vec<Argument> {
 /// The class and its arguments; `None` for an operation that is written in `forward`.
 pub fn constructor(graph: &Graph, id: NodeId) -> Option<(&'static str, Vec<Argument>)> {
     let node = &graph.nodes[id];
-    let (inputs, outputs) =
-        (positional(CHANNELS, graph.input_of(id).channels()), positional(CHANNELS, node.shape.channels()));
+    let inputs = positional(CHANNELS, graph.input_of(id).channels());
+    let outputs = positional(CHANNELS, node.shape.channels());
     let dilation = |window: &Window| keyword("dilation", pair(window.dilation), 1);
     let ceil_mode = |window: &Window| keyword("ceil_mode", boolean(window.ceil_mode), "False");
     Some(match &node.op {
@@ -68,7 +74,7 @@ pub fn constructor(graph: &Graph, id: NodeId) -> Option<(&'static str, Vec<Argum
                 ..keyword("groups", conv.groups, 1)
             };
             let rest = vec![dilation(&conv.window), groups, keyword("bias", boolean(conv.bias.present), "True")];
-            ("nn.Conv2d", [vec![inputs, outputs], sliding(&conv.window, [1, 1]), rest].concat())
+            ("nn.Conv2d", [vec![inputs, outputs], sliding(&node.op, &conv.window, [1, 1]), rest].concat())
         }
         Op::Linear(linear) => {
             ("nn.Linear", vec![inputs, outputs, keyword("bias", boolean(linear.bias.present), "True")])
@@ -83,15 +89,23 @@ pub fn constructor(graph: &Graph, id: NodeId) -> Option<(&'static str, Vec<Argum
             ("nn.LocalResponseNorm", [positional("size", lrn.size)].into_iter().chain(settings).collect())
         }
         Op::Activation(activation) => {
-            let class = ["ReLU", "ReLU6", "Tanh", "Sigmoid", "SiLU", "Hardswish", "Hardsigmoid"][*activation as usize];
+            let class = match activation {
+                Activation::Relu => "ReLU",
+                Activation::Relu6 => "ReLU6",
+                Activation::Tanh => "Tanh",
+                Activation::Sigmoid => "Sigmoid",
+                Activation::Silu => "SiLU",
+                Activation::Hardswish => "Hardswish",
+                Activation::Hardsigmoid => "Hardsigmoid",
+            };
             ("", vec![positional(ACTIVATION, format!("nn.{class}"))])
         }
         Op::MaxPool(window) => {
-            ("nn.MaxPool2d", [sliding(window, [0, 0]), vec![dilation(window), ceil_mode(window)]].concat())
+            ("nn.MaxPool2d", [sliding(&node.op, window, [0, 0]), vec![dilation(window), ceil_mode(window)]].concat())
         }
         Op::AvgPool { window, count_include_pad } => {
             let rest = vec![ceil_mode(window), keyword("count_include_pad", boolean(*count_include_pad), "True")];
-            ("nn.AvgPool2d", [sliding(window, [0, 0]), rest].concat())
+            ("nn.AvgPool2d", [sliding(&node.op, window, [0, 0]), rest].concat())
         }
         Op::AdaptiveAvgPool(size) => ("nn.AdaptiveAvgPool2d", vec![positional("size", pair(*size))]),
         Op::Flatten => ("nn.Flatten", vec![]),
@@ -110,30 +124,53 @@ pub fn constructor(graph: &Graph, id: NodeId) -> Option<(&'static str, Vec<Argum
                 }
             }
         }
-        _ => return None,
+        Op::Input | Op::Add | Op::Concat | Op::Scale | Op::Opaque(_) => return None,
     })
 }
 
 /// Whether a node is more than a call of its module on its one input.
 pub fn is_special(op: &Op) -> bool {
-    matches!(op, Op::Add | Op::Concat | Op::Scale) || op.window().is_some_and(|window| !window.is_symmetric())
+    op.is_join() || padded_by_hand(op).is_some()
 }
 
 /// The expression that applies a node to `inputs`.
-pub fn call(op: &Op, module: &str, inputs: &[String]) -> String {
-    let padded = |input: &str, window: &Window, fill: &str| {
-        format!("{module}(nn.functional.pad({input}, ({}){fill}))", window.padding.iter().rev().flatten().join(", "))
-    };
+pub fn call(graph: &Graph, id: NodeId, module: &str, inputs: &[String]) -> String {
+    let node = &graph.nodes[id];
     let x = &inputs[0];
-    match (op, op.window().filter(|window| !window.is_symmetric())) {
-        (Op::Add, _) => inputs.join(" + "),
-        (Op::Scale, _) => inputs.join(" * "),
-        (Op::Concat, _) => format!("torch.cat([{}], dim=1)", inputs.join(", ")),
-        (Op::MaxPool(_), Some(window)) => padded(x, window, ", value=-torch.inf"),
-        (Op::AvgPool { count_include_pad: false, .. }, Some(window)) => {
-            format!("{} / {}", padded(x, window, ""), padded(&format!("torch.ones_like({x})"), window, ""))
+    let apply = |input: &str, fill: &str| {
+        let Some(window) = padded_by_hand(&node.op) else { return format!("{module}({input})") };
+        let sides = window.padding.iter().rev().flatten().join(", ");
+        // PyTorch takes this padding for input, and so keeps a last window that starts in it.
+        let [height, width] = node.shape.size();
+        let crop = if window.ceil_mode { format!("[:, :, :{height}, :{width}]") } else { String::new() };
+        format!("{module}(nn.functional.pad({input}, ({sides}){fill})){crop}")
+    };
+    match &node.op {
+        Op::Add => inputs.join(" + "),
+        Op::Scale => match (node.shape.dims().len(), graph.nodes[node.inputs[1]].shape.dims().len()) {
+            (3, 1) => format!("{x} * {}[:, :, None, None]", inputs[1]),
+            (1, 3) => format!("{x} * {}.flatten(1)", inputs[1]),
+            _ => inputs.join(" * "),
+        },
+        Op::Concat => format!("torch.cat([{}], dim=1)", inputs.join(", ")),
+        Op::MaxPool(_) => apply(x, ", value=-torch.inf"),
+        Op::AvgPool { count_include_pad: false, .. } if padded_by_hand(&node.op).is_some() => {
+            format!("{} / {}", apply(x, ""), apply(&format!("torch.ones_like({x})"), ""))
         }
-        (_, Some(window)) => padded(x, window, ""),
-        (_, None) => format!("{module}({x})"),
+        Op::Input
+        | Op::Conv(_)
+        | Op::Linear(_)
+        | Op::BatchNorm(_)
+        | Op::LocalResponseNorm(_)
+        | Op::Activation(_)
+        | Op::AvgPool { .. }
+        | Op::AdaptiveAvgPool(_)
+        | Op::Flatten
+        | Op::Dropout(_)
+        | Op::StochasticDepth(_)
+        | Op::Slice { .. }
+        | Op::Shuffle { .. }
+        | Op::Pad(_)
+        | Op::Opaque(_) => apply(x, ""),
     }
 }

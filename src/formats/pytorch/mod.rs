@@ -7,7 +7,7 @@ mod render;
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use crate::graph::{Graph, Init, Op};
+use crate::graph::{Graph, Init, Op, Tie};
 use crate::text;
 
 const HELPERS: [(&str, &str); 3] = [
@@ -65,14 +65,15 @@ pub fn source(graph: &Graph, title: &str, about: &str) -> Result<String> {
         ("", "from torch import Tensor, nn\n"),
     ];
     let imports: String = imports.iter().filter(|(used, _)| classes.contains(used)).map(|(_, line)| *line).collect();
-    let (params, macs) = (text::commas(graph.total().params), text::commas(graph.total().macs));
+    let params = text::commas(graph.total().params);
+    let macs = text::commas(graph.total().macs);
     let facts = format!(
         "Takes a batch of {} and gives {}. {params} parameters, {macs} MACs for one sample.",
         graph.input(),
         graph.output()
     );
     let paragraphs = [&format!("{title}, exported by cnn-tui."), about, &facts.replace('×', "x")]
-        .map(|paragraph| textwrap::fill(&in_docstring(paragraph), 96));
+        .map(|paragraph| in_docstring(paragraph, 96));
     let heading = format!(
         "\"\"\"{}\n\"\"\"\n\n{imports}",
         paragraphs.iter().filter(|paragraph| !paragraph.is_empty()).join("\n\n")
@@ -80,8 +81,9 @@ pub fn source(graph: &Graph, title: &str, about: &str) -> Result<String> {
     Ok([heading.as_str()].into_iter().chain(helpers).chain([classes.as_str()]).join("\n\n"))
 }
 
-fn in_docstring(text: &str) -> String {
-    text::plain(text).replace('\\', "\\\\").replace('"', "\\\"")
+/// Wrapped first, since a line must not end inside an escape.
+fn in_docstring(text: &str, width: usize) -> String {
+    textwrap::fill(&text::plain(text), width).replace('\\', "\\\\").replace('"', "\\\"")
 }
 
 /// A JSON string is a Python string too.
@@ -89,51 +91,58 @@ fn string(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
+const HE_NORMAL: &str = "nn.init.kaiming_normal_(module.weight, nonlinearity=\"relu\")";
+
 /// The lines that give `Net` the starting weights that it has here.
 fn initialisation(graph: &Graph) -> Vec<String> {
-    let named = |test: &dyn Fn(&Op) -> bool| {
-        graph.layers().filter(|(_, node)| test(&node.op)).map(|(_, node)| string(&node.path)).collect_vec()
-    };
-    let init = |op: &Op| op.as_conv().map(|conv| conv.init);
-    let zeroed = named(&|op| init(op) == Some(Init::Zero) || matches!(op, Op::BatchNorm(norm) if norm.starts_at_zero));
-    let is_unusual =
-        |op: &Op| matches!((op, init(op)), (Op::Conv(_), Some(Init::Uniform)) | (Op::Linear(_), Some(Init::He)));
-    let zero_bias = |module: &str, indent: &str| {
-        [format!("{indent}if {module}.bias is not None:"), format!("{indent}    nn.init.zeros_({module}.bias)")]
-    };
-    let each_named = |names: &[String]| {
-        let names = names.iter().map(|name| format!("    {name},"));
-        ["for name in [".to_owned()]
-            .into_iter()
-            .chain(names)
-            .chain(["]:", "    module = self.get_submodule(name)"].map(String::from))
-            .collect_vec()
-    };
-    let he = |indent: &str| {
-        [format!("{indent}nn.init.kaiming_normal_(module.weight, nonlinearity=\"relu\")")]
-            .into_iter()
-            .chain(zero_bias("module", indent))
-    };
+    let mut he = Vec::new();
+    let mut zeroed = Vec::new();
+    // Whether just the convolutions start He-normal.
+    let mut is_usual = true;
+    for (_, node) in graph.layers() {
+        let init = node.op.as_conv().map(|conv| conv.init);
+        if init == Some(Init::He) {
+            he.push(node.path.as_str());
+        } else if init == Some(Init::Zero) || matches!(node.op, Op::BatchNorm(norm) if norm.starts_at_zero) {
+            zeroed.push(node.path.as_str());
+        }
+        is_usual &= !matches!((&node.op, init), (Op::Conv(_), Some(Init::Uniform)) | (Op::Linear(_), Some(Init::He)));
+    }
+    let ties = graph.ties();
 
     let mut lines = Vec::new();
-    if named(&is_unusual).is_empty() {
-        lines.extend(
-            ["for module in self.modules():", "    if isinstance(module, nn.Conv2d):"]
-                .map(String::from)
-                .into_iter()
-                .chain(he("        ")),
-        );
+    if !is_usual || !zeroed.is_empty() || !ties.is_empty() {
+        // Unlike `get_submodule`, this also finds a layer that is named like a method.
+        lines.push("layers = dict(self.named_modules())".to_owned());
+    }
+    if is_usual {
+        lines.push("for module in self.modules():".to_owned());
+        lines.push("    if isinstance(module, nn.Conv2d):".to_owned());
+        lines.extend(with_zero_bias(HE_NORMAL, "        "));
     } else {
-        lines.extend(each_named(&named(&|op| init(op) == Some(Init::He))).into_iter().chain(he("    ")));
+        lines.extend(for_each_named(&he, HE_NORMAL));
     }
     if !zeroed.is_empty() {
         lines.push("# These layers start at zero.".to_owned());
-        lines.extend(
-            each_named(&zeroed)
-                .into_iter()
-                .chain(["    nn.init.zeros_(module.weight)".to_owned()])
-                .chain(zero_bias("module", "    ")),
-        );
+        lines.extend(for_each_named(&zeroed, "nn.init.zeros_(module.weight)"));
     }
+    for Tie { copy, original } in ties.iter().filter(|tie| tie.copy.shape == tie.original.shape) {
+        let [copy, original] = [copy, original]
+            .map(|tensor| format!("layers[{}].{}", string(&graph.nodes[tensor.node].path), tensor.role.name()));
+        lines.push(format!("{copy} = {original}"));
+    }
+    lines
+}
+
+fn with_zero_bias(statement: &str, indent: &str) -> [String; 3] {
+    [statement, "if module.bias is not None:", "    nn.init.zeros_(module.bias)"].map(|line| format!("{indent}{line}"))
+}
+
+fn for_each_named(names: &[&str], statement: &str) -> Vec<String> {
+    let mut lines = vec!["for name in [".to_owned()];
+    lines.extend(names.iter().map(|name| format!("    {},", string(name))));
+    lines.push("]:".to_owned());
+    lines.push("    module = layers[name]".to_owned());
+    lines.extend(with_zero_bias(statement, "    "));
     lines
 }

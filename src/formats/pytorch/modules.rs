@@ -10,9 +10,10 @@ use super::layers::{self, Argument};
 use crate::graph::{Block, Graph, INPUT, Item, NodeId, ROOT, ScopeId};
 
 /// Attributes that `nn.Module` and `nn.Sequential` already have, which a layer's name must not take.
-const RESERVED: &str = "add_module append apply bfloat16 buffers children compile cpu cuda double eval extend extra_repr float \
-    forward get_buffer get_parameter get_submodule half insert ipu load_state_dict modules mtia named_buffers named_children \
-    named_modules named_parameters parameters pop share_memory state_dict to train training type xpu zero_grad";
+const RESERVED: &str = "T_destination add_module append apply bfloat16 buffers call_super_init children compile cpu cuda \
+    double dump_patches eval extend extra_repr float forward half insert ipu load_state_dict modules mtia parameters pop \
+    requires_grad_ share_memory state_dict to train training type xpu zero_grad";
+const RESERVED_PREFIXES: [&str; 6] = ["_", "get_", "named_", "register_", "set_", "to_"];
 const KEYWORDS: &str = "False None True and as assert async await break class continue def del elif else except finally for from \
     global if import in is lambda nonlocal not or pass raise return try while with yield";
 
@@ -65,7 +66,7 @@ impl Library {
 }
 
 pub fn is_reserved(name: &str) -> bool {
-    name.starts_with('_') || name.starts_with("register_") || RESERVED.split(' ').any(|word| word == name)
+    RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) || RESERVED.split(' ').any(|word| word == name)
 }
 
 pub fn is_attribute(name: &str) -> bool {
@@ -121,12 +122,14 @@ impl Collector<'_> {
     /// Whether `nn.Sequential` can stand for the scope.
     fn is_chain(&self, scope: ScopeId) -> bool {
         let mut carried = self.inputs(Item::Scope(scope));
-        let is_link = |item: Item| {
-            let is_plain = !matches!(item, Item::Node(id) if layers::is_special(&self.graph.nodes[id].op))
-                && !is_reserved(self.name(item));
-            is_plain && carried.len() == 1 && self.inputs(item) == std::mem::replace(&mut carried, self.outputs(item))
-        };
-        self.items(scope).into_iter().all(is_link) && carried == self.outputs(Item::Scope(scope))
+        for item in self.items(scope) {
+            let is_special = matches!(item, Item::Node(id) if layers::is_special(&self.graph.nodes[id].op));
+            if is_special || is_reserved(self.name(item)) || carried.len() != 1 || self.inputs(item) != carried {
+                return false;
+            }
+            carried = self.outputs(item);
+        }
+        carried == self.outputs(Item::Scope(scope))
     }
 
     fn members(&mut self, scope: ScopeId, arguments: &mut Vec<Argument>) -> Vec<Member> {
@@ -156,7 +159,8 @@ impl Collector<'_> {
 
     /// Files a scope under its class.
     fn class(&mut self, scope: ScopeId) -> (usize, Vec<Argument>) {
-        let (mut arguments, head) = (Vec::new(), &self.graph.scopes[scope].head);
+        let mut arguments = Vec::new();
+        let head = &self.graph.scopes[scope].head;
         let members = self.members(scope, &mut arguments);
         let name =
             head.block.as_ref().map_or(head.name.trim_end_matches(|c: char| c.is_ascii_digit()), |block| &block.name);
@@ -173,7 +177,8 @@ impl Collector<'_> {
 
     /// The parameters and the statements of `forward`. A value takes over the variable of an input that ends with it.
     fn forward(&self, scope: ScopeId, is_list: bool) -> (Vec<String>, Vec<String>) {
-        let (items, results) = (self.items(scope), self.outputs(Item::Scope(scope)));
+        let items = self.items(scope);
+        let results = self.outputs(Item::Scope(scope));
         let inputs = items.iter().map(|&item| self.inputs(item)).collect_vec();
         let mut last_use: HashMap<NodeId, usize> =
             inputs.iter().enumerate().flat_map(|(at, inputs)| inputs.iter().map(move |&input| (input, at))).collect();
@@ -186,35 +191,39 @@ impl Collector<'_> {
         let find = |held: &[Option<NodeId>], id: NodeId| held.iter().position(|&value| value == Some(id)).unwrap_or(0);
         let mut lines = Vec::new();
         for (at, (&item, inputs)) in items.iter().zip(&inputs).enumerate() {
-            let (name, places) = (self.name(item), inputs.iter().map(|&input| find(&held, input)).collect_vec());
-            let module = match () {
-                () if is_list => format!("self[{name}]"),
-                () if is_attribute(name) => format!("self.{name}"),
-                () => format!("self._modules[{}]", super::string(name)),
+            let name = self.name(item);
+            let places = inputs.iter().map(|&input| find(&held, input)).collect_vec();
+            let module = if is_list {
+                format!("self[{name}]")
+            } else if is_attribute(name) {
+                format!("self.{name}")
+            } else {
+                format!("self._modules[{}]", super::string(name))
             };
             let names = places.iter().copied().map(variable).collect_vec();
             let call = match item {
-                Item::Node(id) => layers::call(&self.graph.nodes[id].op, &module, &names),
+                Item::Node(id) => layers::call(self.graph, id, &module, &names),
                 Item::Scope(_) => format!("{module}({})", names.join(", ")),
             };
-            held.iter_mut()
-                .for_each(|value| *value = value.filter(|id| last_use.get(id).is_some_and(|&last| last > at)));
-            let targets = self.outputs(item).into_iter().map(|output| {
-                let place = places
-                    .iter()
-                    .copied()
-                    .chain(0..held.len())
-                    .find(|&place| held[place].is_none())
-                    .unwrap_or(held.len());
+            for value in &mut held {
+                value.take_if(|id| last_use.get(id).is_none_or(|&last| last <= at));
+            }
+            let mut targets = Vec::new();
+            for output in self.outputs(item) {
+                let free = places.iter().copied().chain(0..held.len()).find(|&place| held[place].is_none());
+                let place = free.unwrap_or(held.len());
                 held.resize(held.len().max(place + 1), None);
                 held[place] = Some(output);
-                variable(place)
-            });
-            lines.push(format!("{} = {call}", targets.collect_vec().join(", ")));
+                targets.push(variable(place));
+            }
+            lines.push(format!("{} = {call}", targets.join(", ")));
         }
         let returned = results.iter().map(|&result| variable(find(&held, result))).join(", ");
-        let last = lines.pop_if(|line| line.starts_with(&format!("{returned} = ")));
-        lines.push(format!("return {}", last.as_ref().map_or(&returned[..], |line| &line[returned.len() + 3..])));
+        let assignment = format!("{returned} = ");
+        match lines.last_mut().filter(|line| line.starts_with(&assignment)) {
+            Some(line) => line.replace_range(..assignment.len(), "return "),
+            None => lines.push(format!("return {returned}")),
+        }
         (parameters, lines)
     }
 }

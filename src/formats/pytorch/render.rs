@@ -70,9 +70,10 @@ fn signature(class: &Class, name: String) -> Signature {
         (first[index].role, class.instances.iter().map(|instance| instance[index].value.as_str()).collect_vec())
     };
     let channels = (0..first.len()).filter(|&index| first[index].role == CHANNELS);
-    let (first_channels, last_channels) =
-        (channels.clone().next().map(column), channels.clone().next_back().map(column));
-    let (mut names, mut parameters) = (HashMap::new(), Vec::<(String, &str, usize)>::new());
+    let first_channels = channels.clone().next().map(column);
+    let last_channels = channels.clone().next_back().map(column);
+    let mut names = HashMap::new();
+    let mut parameters = Vec::<(String, &str, usize)>::new();
     let mut uses: HashMap<&str, usize> = HashMap::new();
     let written = (0..first.len()).map(|index| {
         let key = column(index);
@@ -168,9 +169,8 @@ impl Writer<'_> {
         let inputs = template.inputs.iter().map(|input| format!("{input}: Tensor")).collect();
         let returns = if template.outputs == 1 { "Tensor" } else { "tuple[Tensor, ...]" };
         let about = class.block.as_ref().filter(|block| !block.about.is_empty());
-        let docstring = about.map(|block| {
-            format!("    \"\"\"{}\"\"\"\n", textwrap::fill(&in_docstring(&block.about), 104).replace('\n', "\n    "))
-        });
+        let docstring =
+            about.map(|block| format!("    \"\"\"{}\"\"\"\n", in_docstring(&block.about, 104).replace('\n', "\n    ")));
         let methods = [
             method("__init__", parameters, "None", body),
             method("forward", inputs, returns, template.forward.clone()),
