@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
+use unicode_normalization::UnicodeNormalization;
 
 use super::labels::some_of;
 use super::listing::is_picture;
@@ -21,8 +22,9 @@ const SAMPLE_ROWS: usize = 200;
 /// In order of preference, without spaces or underscores.
 const LABEL_HEADINGS: [&str; 11] =
     ["label", "labels", "class", "classname", "labelname", "category", "target", "classid", "y", "标签", "类别"];
+const PART_HEADINGS: [&str; 4] = ["split", "part", "set", "subset"];
 /// What spreadsheets and pandas write for a value that is missing.
-const MISSING: [&str; 7] = ["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "NaN", "<NA>"];
+const MISSING: [&str; 8] = ["#N/A", "N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "<NA>", "NULL"];
 
 struct Row {
     line: usize,
@@ -107,9 +109,19 @@ impl Table {
         (0..width).filter(|&column| column != self.paths && self.values(column).next().is_some()).collect()
     }
 
+    /// Whether at least four in five of a column's values pass `test`.
+    fn is_mostly(&self, column: usize, test: impl Fn(&str) -> bool) -> bool {
+        5 * self.values(column).filter(|value| test(value)).count() >= 4 * self.values(column).count()
+    }
+
     fn part_column(&self) -> Option<usize> {
-        let names_parts = |&column: &usize| self.values(column).all(|value| Part::named(value).is_some());
         let columns = self.other_columns();
+        // A column of labels may well have trains in it.
+        let is_headed = |column: usize| PART_HEADINGS.contains(&&*self.heading(column).to_lowercase());
+        let names_parts = |&column: &usize| {
+            let is_part = |value: &str| Part::named(value).is_some();
+            self.is_mostly(column, is_part) || (is_headed(column) && self.values(column).any(is_part))
+        };
         columns.iter().copied().find(names_parts).filter(|_| columns.len() > 1)
     }
 
@@ -162,16 +174,24 @@ impl Table {
                 marked.map_or("", |&column| self.heading(column))
             }
         };
-        Ok((!label.is_empty() && !MISSING.contains(&label)).then(|| class_name(label)))
+        Ok((!label.is_empty() && !MISSING.iter().any(|missing| missing.eq_ignore_ascii_case(label)))
+            .then(|| class_name(label)))
     }
 }
 
-/// A label as the name of its class. A spreadsheet may write the class 3 as `3.0` or `3,00`.
+/// A label as the name of its class. A spreadsheet may write the class 30 as `30.0`, `30,00` or `3.0E+01`.
 fn class_name(label: &str) -> String {
-    let whole = label.split_once(['.', ',']).filter(|(whole, fraction)| {
-        whole.parse::<i64>().is_ok() && !fraction.is_empty() && fraction.bytes().all(|digit| digit == b'0')
-    });
-    text::plain(whole.map_or(label, |(whole, _)| whole)).into_owned()
+    let is_formatted = label.contains(['.', ',', '+']) && !label.ends_with('+');
+    match label.replace(',', ".").parse::<f64>() {
+        Ok(number) if is_formatted && number.fract() == 0.0 && !label.ends_with(",000") => number.to_string(),
+        _ => text::plain(label).split_whitespace().join(" ").nfc().collect(),
+    }
+}
+
+/// What two spellings of one class have in common. `A` and `a` are two letters, but `Cat` and `cat.` are a slip.
+fn likeness(label: &str) -> String {
+    let plain: String = label.trim_end_matches(['.', '。']).nfkc().collect();
+    if plain.chars().count() > 1 { plain.to_lowercase() } else { plain }
 }
 
 /// Numbers in their order, and then words in theirs.
@@ -223,6 +243,17 @@ pub fn list(path: &Path, purpose: Purpose) -> Result<PictureSet> {
     })
 }
 
+/// A word that stands once among labels that are all numbers is a slip, not a class.
+fn ensure_no_stray_word<'a>(labels: impl ExactSizeIterator<Item = &'a (usize, String)>) -> Result<()> {
+    let count = labels.len();
+    match labels.filter(|(_, label)| label.parse::<i64>().is_err()).exactly_one() {
+        Ok((line, label)) if count > 2 => {
+            bail!("line {line} has the label `{label}`, and all others are whole numbers")
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Sorts the rows into parts and classes. Their order in the file does not matter.
 fn group(table: &Table, folder: &Path, notes: &mut Vec<String>) -> Result<Parts<PicturePart>> {
     let labels = table.labels()?;
@@ -236,10 +267,9 @@ fn group(table: &Table, folder: &Path, notes: &mut Vec<String>) -> Result<Parts<
             unlabelled.push(row.line.to_string());
             continue;
         };
-        // `A` and `a` are two letters, but `Cat` and `cat` are more likely a slip.
-        let spelling = spellings.entry(label.to_lowercase()).or_insert_with(|| label.clone());
+        let spelling = spellings.entry(likeness(&label)).or_insert_with(|| label.clone());
         ensure!(
-            *spelling == label || label.chars().count() == 1,
+            *spelling == label,
             "line {} has the label `{label}`, and an earlier one has `{spelling}`; spell each class one way",
             row.line
         );
@@ -251,9 +281,15 @@ fn group(table: &Table, folder: &Path, notes: &mut Vec<String>) -> Result<Parts<
             row.line,
             text::plain(row.cell(table.paths))
         );
-        let part = part_column.and_then(|column| Part::named(row.cell(column))).unwrap_or(Part::Training);
+        let part = match part_column.map(|column| row.cell(column)) {
+            None => Part::Training,
+            Some(name) => Part::named(name).with_context(|| {
+                format!("line {} has the part `{}`; write train, val or test", row.line, text::plain(name))
+            })?,
+        };
         grouped[part as usize].entry(label).or_default().push(picture);
     }
+    ensure_no_stray_word(first_listed.values())?;
     if !unlabelled.is_empty() {
         let count = text::counted(unlabelled.len(), "line");
         notes.push(format!("skipped {count} with no label: {}", some_of(&unlabelled)));

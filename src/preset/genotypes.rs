@@ -36,7 +36,9 @@ pub fn genotype_data(genotype: &Genotype) -> Value {
 pub fn genotypes_text(genotypes: &[(String, Genotype)]) -> anyhow::Result<String> {
     let options: Value = genotypes.iter().map(|(name, genotype)| (name, genotype_data(genotype))).collect();
     let knob = json!({ "default": genotypes[0].0, "options": options });
-    Ok(serde_yaml::to_string(&json!({ "knobs": { GENOTYPE: knob } }))?)
+    // JSON is YAML, and our own writer keeps each node on one line.
+    let text = json!({ "knobs": { GENOTYPE: knob } }).to_string();
+    Ok(Yaml::parse(&File::built_in(GENOTYPE, &text))?.to_text())
 }
 
 impl Preset {

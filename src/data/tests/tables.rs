@@ -16,7 +16,7 @@ fn every_way_of_saving_gives_the_same_data() {
     let tables = [
         clean.to_owned(),
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
-        clean.replace('\n', "\r"),
+        clean.replace('\n', "\r").replacen('é', "e\u{301}", 1),
         format!("sep=;\n{}", clean.replace(',', ";")),
         clean.replace(',', " , ").replace('/', "\\"),
         format!("My pictures,\n,\n{}\n,,\n", clean.replace('\n', ",,\n\n")),
@@ -38,7 +38,7 @@ fn every_way_of_saving_gives_the_same_data() {
 
 #[test]
 fn numbers_are_one_class_however_they_are_written_and_in_order() {
-    let set = open_table("im/0.png;10\nim/1.png;2\nim/2.png;2,0\nim/3.png;10.00").unwrap();
+    let set = open_table("im/0.png;10\nim/1.png;2\nim/2.png;2,0\nim/3.png;1.0E+01").unwrap();
     assert_eq!(set.classes, ["2", "10"]);
     assert_eq!(set.images, Split::of_bytes(vec![1, 2, 0, 3], vec![0, 0, 1, 1]));
 }
@@ -66,6 +66,8 @@ fn a_table_that_does_not_settle_the_labels_is_refused() {
         (&b"file,age,site\nim/0.png,3,a\nim/1.png,3,b"[..], "could be in any of age, site"),
         (b"im/0.png,cat\nim/0.png,dog", "lines 1 and 2 give im/0.png the labels `cat` and `dog`"),
         (b"im/0.png,cat\nim/1.png,Cat", "spell each class one way"),
+        (b"im/0.png,1\nim/1.png,2\nim/2.png,NaN", "line 3 has the label `NaN`"),
+        (b"file,y,split\nim/0.png,a,train\nim/1.png,b,tset", "line 3 has the part `tset`"),
         (b"im/0.png,caf\xe9", "CSV UTF-8"),
         (b"id,label\n0,cat", "a column of picture paths"),
         (b"0.png,cat", "no image could be read: 0.png (no such file)"),

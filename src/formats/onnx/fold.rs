@@ -73,7 +73,6 @@ pub fn fold(file: &File, call: &Call<'_>, family: Family, shapes: Vec<Vec<usize>
             let lengths = reduced(first, norm, &[call.axis(-1)?]);
             lengths.map(|lengths| first.zip(&lengths, |x, length| x / length)).transpose()?
         }
-        (_, "MatMul") if inputs.len() == 2 => product(first, inputs[1], dims),
         (_, "Clip") => {
             let bounds = call.number("min", 1, f64::MIN).ok().zip(call.number("max", 2, f64::MAX).ok());
             bounds.map(|(least, most)| first.map(move |x| x.max(least).min(most)))
@@ -123,18 +122,6 @@ fn reduced(constant: &Constant, op: &str, axes: &[usize]) -> Option<Constant> {
         "ReduceL2" => gathered.map(f64::sqrt),
         _ => gathered,
     })
-}
-
-/// A matrix or a vector times a vector, as spectral normalisation takes them.
-fn product(left: &Constant, right: &Constant, dims: Vec<usize>) -> Option<Constant> {
-    let length = *left.dims.last()?;
-    if left.dims.len() > 2 || right.len() != length || length == 0 {
-        return None;
-    }
-    let dot = |row: &[f64], vector: &[f64]| row.iter().zip(vector).map(|(a, b)| a * b).sum();
-    Some(Constant::derived(dims, &[left, right], move |all| {
-        Ok(all[0].chunks(length).map(|row| dot(row, &all[1])).collect())
-    }))
 }
 
 fn unary(op: &str) -> Option<fn(f64) -> f64> {

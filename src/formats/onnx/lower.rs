@@ -243,7 +243,8 @@ impl<'a> Lowering<'a> {
         if self.is_reordered_vector(signal) {
             return (constant.dims.last() == Some(&constant.len())).then(|| fold::vector_in_stored_order(&flat, &view));
         }
-        if view.dims.len() == 3 && self.batch == 1 {
+        // One sample may go without its batch axis.
+        if matches!(view.dims.len(), 1 | 3) && self.batch == 1 {
             view = view.reshaped([&[1], &view.dims[..]].concat());
         }
         let from_end = view

@@ -242,10 +242,12 @@ impl Lowering<'_> {
     fn reduce(&mut self, call: &Call<'_>, x: &Signal, dims: &[usize]) -> Option<Signal> {
         let axes = geometry::reduced_axes(call).ok()?;
         let view = x.view.as_ref()?;
-        let has_pixels_in_a_row = |&[batch, channels, height, width]: &[usize; 4]| {
-            view.is_plain() && view.dims == [batch, channels, height * width] && axes == [2]
+        let takes_all_pixels = |&[batch, channels, height, width]: &[usize; 4]| {
+            let is_row = view.dims == [batch, channels, height * width] && axes == [2];
+            let is_unbatched = batch == 1 && view.dims == [channels, height, width] && axes.iter().sorted().eq(&[1, 2]);
+            view.is_plain() && (is_row || is_unbatched)
         };
-        let (input, axis, reduced) = if self.map(x.layer).as_ref().is_some_and(has_pixels_in_a_row) {
+        let (input, axis, reduced) = if self.map(x.layer).as_ref().is_some_and(takes_all_pixels) {
             (x.layer, 1, [true, true])
         } else {
             let (input, axis) = self.map_behind(x).filter(|_| view.dims.len() == 4)?;

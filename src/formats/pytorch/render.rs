@@ -11,6 +11,14 @@ use super::{in_docstring, string};
 const TAKEN: [&str; 9] =
     ["Net", "Tensor", "OrderedDict", "ChannelShuffle", "ChannelSlice", "StochasticDepth", "None", "True", "False"];
 
+/// Lets a module keep its mode and a layer under one name.
+const SETTING_THE_MODE: [&str; 4] = [
+    "if name == \"training\":",
+    "    self.__dict__[name] = value",
+    "else:",
+    "    super().__setattr__(name, value)  # type: ignore[arg-type]",
+];
+
 struct Signature {
     name: String,
     /// Each parameter's name and type, and one of the layers' arguments that it stands for.
@@ -171,10 +179,14 @@ impl Writer<'_> {
         let about = class.block.as_ref().filter(|block| !block.about.is_empty());
         let docstring =
             about.map(|block| format!("    \"\"\"{}\"\"\"\n", in_docstring(&block.about, 104).replace('\n', "\n    ")));
-        let methods = [
+        let mut methods = vec![
             method("__init__", parameters, "None", body),
             method("forward", inputs, returns, template.forward.clone()),
         ];
+        if template.members.iter().any(|(name, _)| name == "training") {
+            let parameters = vec!["name: str".to_owned(), "value: object".to_owned()];
+            methods.push(method("__setattr__", parameters, "None", SETTING_THE_MODE.map(String::from).into()));
+        }
         format!(
             "class {}(nn.{}):\n{}",
             self.own.name,
