@@ -10,7 +10,7 @@ use super::dataset::Loaded;
 use super::fit::{Fit, Fitter, Layout};
 use super::listing::{Listing, file_name};
 use super::parts::{Parts, Purpose};
-use super::pickle::Pickle;
+use super::pickle::{Pickle, PickledArray};
 use super::work::{self, ensure_room, ensure_room_for_images, in_parallel};
 use super::{Request, Split, labels};
 use crate::progress::Progress;
@@ -197,7 +197,7 @@ fn binary_batch(bytes: &[u8], label_bytes: usize, name: &str) -> Result<Batch> {
 fn pickled_batch(bytes: &[u8], labels_key: &str) -> Result<Batch> {
     let pickle = Pickle::read(bytes)?;
     let array = pickle.get("data").and_then(|data| pickle.array(data));
-    let Some((_, pixels)) = array.filter(|(dtype, _)| **dtype == *b"u1") else {
+    let Some(PickledArray { values: pixels, .. }) = array.filter(|array| *array.dtype == *b"u1") else {
         bail!("it is not a batch of CIFAR: it has no array of bytes called `data`")
     };
     let labels = pickled_labels(&pickle, labels_key);
@@ -215,7 +215,7 @@ fn pickled_labels(pickle: &Pickle<'_>, key: &str) -> Option<Vec<u32>> {
     if let Some(items) = pickle.items(labels) {
         return items.iter().map(|&item| pickle.int(item)?.try_into().ok()).collect();
     }
-    let (dtype, values) = pickle.array(labels)?;
+    let PickledArray { dtype, values } = pickle.array(labels)?;
     let [b'i' | b'u', width @ (b'1' | b'2' | b'4' | b'8')] = *dtype else { return None };
     let little_endian = |bytes: &[u8]| bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte));
     values.chunks(usize::from(width - b'0')).map(|label| little_endian(label).try_into().ok()).collect()

@@ -26,6 +26,13 @@ pub enum Object<'a> {
     Call(ObjectId, ObjectId, Option<ObjectId>),
 }
 
+/// A NumPy array in row-major order.
+pub struct PickledArray<'a> {
+    /// Such as `u1`.
+    pub dtype: Cow<'a, [u8]>,
+    pub values: Cow<'a, [u8]>,
+}
+
 pub struct Pickle<'a> {
     objects: Vec<Object<'a>>,
     root: ObjectId,
@@ -77,8 +84,7 @@ impl<'a> Pickle<'a> {
         Some((name, self.items(arguments)?, state))
     }
 
-    /// A NumPy array in row-major order: its dtype, such as `u1`, and its values as stored.
-    pub fn array(&self, id: ObjectId) -> Option<(Cow<'a, [u8]>, Cow<'a, [u8]>)> {
+    pub fn array(&self, id: ObjectId) -> Option<PickledArray<'a>> {
         let (dtype, values) = match self.call(id)? {
             ("_reconstruct", _, Some(state)) => {
                 let &[_version, _shape, dtype, is_fortran, values] = self.items(state)? else { return None };
@@ -90,7 +96,7 @@ impl<'a> Pickle<'a> {
             _ => return None,
         };
         let ("dtype", &[name, ..], _) = self.call(dtype)? else { return None };
-        Some((self.bytes(name)?, self.bytes(values)?))
+        Some(PickledArray { dtype: self.bytes(name)?, values: self.bytes(values)? })
     }
 }
 

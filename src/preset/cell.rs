@@ -37,7 +37,7 @@ pub(super) fn read_cell(value: &Value) -> std::result::Result<Cell, String> {
     for (number, row) in (2..).zip(&rows) {
         let row = as_list(row).unwrap_or_default();
         let reader = format!("node {number}");
-        let combine = if row.len() % 2 == 0 { Some("add") } else { row.last().and_then(Value::as_str) };
+        let combine = if row.len().is_multiple_of(2) { Some("add") } else { row.last().and_then(Value::as_str) };
         if row.len() < 2 || !matches!(combine, Some("add" | "concat")) {
             return Err(format!("{reader} must be {shape}"));
         }
