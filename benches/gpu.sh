@@ -14,8 +14,9 @@ failed=()
 
 # Builds with the given Cargo command, and prints the path of the program that it made.
 program() {
-    cargo "$@" --manifest-path "$root/Cargo.toml" --release --locked --features cuda \
-        --message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
+    "$root/scripts/with-cuda" cargo "$@" --manifest-path "$root/Cargo.toml" --target-dir "$root/target/cuda" \
+        --release --locked --features cuda --message-format json-render-diagnostics |
+        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
 }
 
 build() {
@@ -54,7 +55,9 @@ if command -v compute-sanitizer >/dev/null; then
 else
     printf '\n== compute-sanitizer is not on the PATH, so its checks were left out\n'
 fi
-part "Beside PyTorch" 170 "$python" "$root/benches/side_by_side.py" --device cuda --threads 2
+beside=("$python" "$root/benches/side_by_side.py" --device cuda --threads 2 --seconds 0.3)
+part "Small networks beside PyTorch" 80 "${beside[@]}"
+part "Full-size networks beside PyTorch" 130 "${beside[@]}" {resnet18,resnet50,mobilenet-v2,vgg16}" --full"
 
 if ((${#failed[@]})); then
     printf '\nFailed: %s' "${failed[@]}" && echo
