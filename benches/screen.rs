@@ -5,10 +5,11 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use cnn_tui::app::{Effect, Event, RunEvent, State};
-use cnn_tui::model::{Model, Order};
-use cnn_tui::run::{Header, LayerStatistics, Record, Snapshot};
-use cnn_tui::runtime::{Keeping, Mail, Runtime};
+use cnn_tui::app::{Effect, Event, State};
+use cnn_tui::model::{Model, RunSpec};
+use cnn_tui::run::{Header, LayerStatistics, Record, Run, RunEvent, Snapshot, Status};
+use cnn_tui::runtime::{Arrangements, Mail, Runtime};
+use cnn_tui::schedule::Submission;
 use cnn_tui::ui::{self, Look};
 use crossterm::event::KeyCode;
 use ratatui::Terminal;
@@ -57,7 +58,12 @@ fn milliseconds(work: impl FnOnce()) -> f64 {
 
 fn command(line: &str, folder: &Path) -> f64 {
     let mut program = Command::new(env!("CARGO_BIN_EXE_cnn-tui"));
-    program.args(line.split(' ')).current_dir(folder).stdout(Stdio::null()).stderr(Stdio::null());
+    program
+        .args(line.split(' '))
+        .current_dir(folder)
+        .env("XDG_STATE_HOME", folder)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     let mut once = || milliseconds(|| assert!(program.status().unwrap().success(), "{line}"));
     let first = once();
     // Short commands are repeated for their best time, unless they claim a folder.
@@ -75,13 +81,13 @@ fn press(state: &mut State, key: char) {
 
 /// A ResNet with `n` blocks a stage, and `runs` made-up runs of `steps` steps each.
 fn explorer(n: usize, runs: usize, steps: usize) -> State {
-    let mut order = Order::new(Model::open("mini-resnet", None).unwrap());
-    order.assign("n", &n.to_string()).unwrap();
-    let mut state = State::new(order).unwrap();
+    let mut spec = RunSpec::new(Model::open("mini-resnet", None).unwrap());
+    spec.assign("n", &n.to_string()).unwrap();
+    let mut state = State::new(spec).unwrap();
     let rates: Vec<String> = (1..=runs).map(|run| format!("{run}e-3")).collect();
     format!("+:vary lr={}\r:compare resnet50\r", rates.join(",")).chars().for_each(|key| press(&mut state, key));
-    for effect in state.take_effects() {
-        let Effect::Start { id, .. } = effect else { continue };
+    let started = |effect| if let Effect::Start(runs) = effect { runs } else { Vec::new() };
+    for Submission { id, run, .. } in state.take_effects().into_iter().flat_map(started) {
         let layers: Vec<String> = (0..6 * n + 2).map(|layer| layer.to_string()).collect();
         let snapshot = |step| {
             let layer = |depth| LayerStatistics { gradient: 1.0 + (depth % 7) as f32, spread: 1.0, dead: 0.0 };
@@ -94,9 +100,10 @@ fn explorer(n: usize, runs: usize, steps: usize) -> State {
         };
         let records = (0..40).map(|nth| snapshot(nth * steps as u64 / 40)).chain((1..=steps).map(step)).collect();
         let header = Header { layers, classes: 8, ..Header::default() };
-        [RunEvent::Started(header), RunEvent::Records(records), RunEvent::Stopped(Ok(true))]
-            .into_iter()
-            .for_each(|event| state.update(Event::Run(id, event)));
+        let whole = RunEvent::Whole(Box::new(Run { header, ..run.run() }));
+        for event in [whole, RunEvent::Records(records), RunEvent::Status(Status::Finished, None)] {
+            state.update(Event::Run(id, event));
+        }
     }
     state
 }
@@ -119,10 +126,10 @@ fn view(state: &mut State, keys: &str, mut wait: impl FnMut(&mut State)) -> f64 
 /// The time to the first frame after a key, and to the frame that has its new pictures.
 fn live_view(model: &str, setup: &str, keys: &str) -> [f64; 2] {
     let (sender, messages) = std::sync::mpsc::channel();
-    let mut runtime = Runtime::new(Mail::new(move |message| _ = sender.send(message)), Keeping::default());
-    let mut state = State::new(Order::new(Model::open(model, None).unwrap())).unwrap();
+    let mut runtime = Runtime::new(Mail::new(move |message| _ = sender.send(message)), Arrangements::default());
+    let mut state = State::new(RunSpec::new(Model::open(model, None).unwrap())).unwrap();
     let mut settle = |state: &mut State| {
-        while runtime.serve(state).is_empty() && (state.is_busy() || state.inside.is_pending) {
+        while runtime.serve(state).is_empty() && (state.is_busy() || state.inspector.is_pending) {
             runtime.deliver(messages.recv().unwrap(), state);
         }
     };

@@ -3,6 +3,8 @@
 pub mod app;
 pub mod cli;
 pub mod data;
+pub mod digest;
+pub mod disk;
 pub mod engine;
 pub mod expr;
 pub mod formats;
@@ -14,6 +16,9 @@ pub mod progress;
 pub mod report;
 pub mod run;
 pub mod runtime;
+pub mod schedule;
+pub mod slurm;
+pub mod store;
 pub mod terminal;
 pub mod text;
 pub mod train;

@@ -27,7 +27,8 @@ impl Progress {
 
     /// Does `work`, and meanwhile calls `look` a few times a second from another thread.
     pub fn watched<T>(look: impl Fn(&Self) + Send, work: impl FnOnce(&Self) -> T) -> T {
-        let (progress, (working, ended)) = (&Self::default(), mpsc::channel::<()>());
+        let progress = &Self::default();
+        let (working, ended) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
             scope.spawn(move || {
                 while ended.recv_timeout(Duration::from_millis(120)) == Err(RecvTimeoutError::Timeout) {

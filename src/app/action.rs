@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, ValueEnum};
 
-use crate::report::charts::{Along, Metric, Price, Smoothing};
+use crate::report::charts::{Along, CostAxis, Metric, Smoothing};
 use crate::report::layers::Column;
 use crate::report::numbers::Numbers;
 use crate::run::assignment;
@@ -60,21 +60,23 @@ pub enum Action {
     Hide,
     /// Name the selected run; with no name, label it by what differs
     Rename { name: Vec<String> },
-    /// Delete the selected run
+    /// Take the selected run off the list; one that has been kept stays in its folder
     Delete,
-    /// Delete every run
+    /// Take every run off the list
     Clear,
-    /// Save the runs to a folder, which `cnn-tui runs` opens
+    /// Move the runs to a folder, which `cnn-tui runs` opens; those that are training go on there
     Keep { folder: PathBuf },
     /// Write the chart as .svg or .png, the curves as .csv, or the list of runs as .md or .tex
     Export { file: PathBuf },
+    /// Quit, and let the runs go on after logout
+    Detach,
 
     /// Choose what the chart shows
     Metric { metric: Option<Metric> },
     /// Choose the chart's x axis
     Along { along: Option<Along> },
     /// Choose the cost that the scatter sets accuracy against
-    Price { price: Option<Price> },
+    Price { price: Option<CostAxis> },
     /// Switch the chart's logarithmic scale
     Log,
     /// Choose how much the chart is smoothed
@@ -190,6 +192,21 @@ impl Motion {
         };
         Some(wanted.min(len.saturating_sub(1)))
     }
+
+    /// Moves `index` if this motion is vertical.
+    pub fn scroll(self, index: &mut usize, len: usize) {
+        *index = self.moved(*index, len).unwrap_or(*index);
+    }
+
+    /// [`moved`](Self::moved), in a list that also runs from left to right.
+    pub fn along(self, index: usize, len: usize) -> usize {
+        let vertical = match self {
+            Self::Left => Self::Up,
+            Self::Right => Self::Down,
+            other => other,
+        };
+        vertical.moved(index, len).unwrap_or(index)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -255,10 +272,11 @@ pub fn word(value: impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
-/// The value after this one, going round.
-pub fn next<T: ValueEnum + PartialEq>(value: &T) -> T {
+/// Takes the value that was chosen, or with none, the one after this, going round.
+pub fn chosen_or_next<T: ValueEnum + PartialEq>(value: &mut T, chosen: Option<T>) {
     let all = T::value_variants();
-    all[all.iter().position(|other| other == value).map_or(0, |index| (index + 1) % all.len())].clone()
+    let next = all.iter().position(|other| other == value).map_or(0, |index| (index + 1) % all.len());
+    *value = chosen.unwrap_or_else(|| all[next].clone());
 }
 
 impl Action {

@@ -7,11 +7,11 @@ use crossterm::event::KeyEvent;
 
 use super::{Inquiry, Lesson};
 use crate::graph::Graph;
-use crate::model::{DataShape, ExportFormat, Model, Network, Order};
+use crate::model::{DataShape, ExportFormat, Model, Network, Resolved, RunSpec};
 use crate::report::plot::Plot;
-use crate::run::{Header, Inspection, Memory, Planes, Record, Run, Settings};
-
-pub type RunId = u64;
+use crate::run::{Inspection, Memory, Planes, Run, RunEvent, RunId, Settings};
+use crate::schedule::Submission;
+use crate::store::outputs::Outputs;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Opening {
@@ -32,15 +32,15 @@ pub enum Effect {
     },
     /// Reload the model whenever one of these files changes.
     Watch(Vec<PathBuf>),
-    /// Load an order's data, to learn its channels and classes.
-    LoadData(Order),
+    /// Load a run's data, to learn its channels and classes.
+    LoadData(RunSpec),
     Estimate(Arc<Graph>, Settings),
-    /// Start a run, or carry it on. `share` is the number of runs that were asked for together.
-    Start {
-        id: RunId,
-        order: Order,
-        share: usize,
-    },
+    /// Start runs that were asked for together, or carry them on.
+    Start(Vec<Submission>),
+    Pause(Vec<RunId>),
+    Remove(Vec<RunId>),
+    /// Move runs, with their names, to a new folder.
+    Keep(PathBuf, Vec<(Submission, Option<String>)>),
     /// A refresh asks the same as the last time, at a later step.
     Inspect {
         inquiry: Box<Inquiry>,
@@ -48,21 +48,23 @@ pub enum Effect {
     },
     ReadPicture(PathBuf),
     ReadLesson(String),
-    Pause(RunId),
-    Remove(RunId),
-    Write(PathBuf, Contents),
+    Write {
+        path: PathBuf,
+        output: Box<Output>,
+        /// Knows the files that it must not replace.
+        guard: Outputs,
+    },
     /// Only a terminal can carry these out.
     Terminal(TerminalEffect),
 }
 
 #[derive(Debug, Clone)]
-pub enum Contents {
-    Text(String),
+pub enum Output {
+    Table(String),
+    Preset(String),
     Figure(Plot),
-    Network(Arc<Model>, Box<Network>, ExportFormat),
-    Weights(RunId),
-    /// A folder of them.
-    Runs(Vec<(RunId, Run)>),
+    Network(Arc<Model>, Network, ExportFormat),
+    Weights { id: RunId, run: Arc<Resolved>, folder: Option<PathBuf> },
 }
 
 #[derive(Debug, Clone)]
@@ -70,6 +72,8 @@ pub enum TerminalEffect {
     Edit(Arc<Model>),
     Suspend,
     Quit,
+    /// Quit, and let the runs go on.
+    Detach,
 }
 
 #[derive(Debug)]
@@ -80,35 +84,29 @@ pub enum Event {
     FilesChanged,
     /// The editor has closed on this file.
     Edited(PathBuf),
-    /// What an order's data decides about the network, with anything that the user should know about it.
-    Data(Box<Order>, Option<DataShape>, Vec<String>),
+    /// What a run's data decides about the network, with anything that the user should know about it.
+    Data(Box<RunSpec>, Result<(DataShape, Vec<String>), String>),
     /// How far the data has loaded, or `None` when nothing is loading.
     Loading(Option<f64>),
     Estimated(Arc<Graph>, Option<Memory>),
     Run(RunId, RunEvent),
-    /// A run in a folder, which replaces what was known of it.
-    Found(Box<Found>),
-    Kept(Vec<RunId>),
-    Inspected(Box<Inquiry>, Result<Option<Arc<Inspection>>, String>),
+    Found(Vec<Found>),
+    Inspected(Box<Inquiry>, Result<Arc<Inspection>, String>),
     Picture(Result<Planes, String>),
     Lesson(Arc<Lesson>),
     Said(Result<String, String>),
+    /// News that nobody asked for, which covers no other.
+    Remark(String),
 }
 
-#[derive(Debug)]
-pub enum RunEvent {
-    Started(Header),
-    Records(Vec<Record>),
-    /// Whether it is over, or only paused.
-    Stopped(Result<bool, String>),
-    /// Where a run in a folder stands, in a word.
-    Elsewhere(&'static str),
-}
-
+/// A run in a folder.
 #[derive(Debug)]
 pub struct Found {
     pub id: RunId,
     pub run: Run,
-    /// `None` when its model cannot be opened from here.
-    pub order: Option<Order>,
+    /// Or why its model cannot be opened from here.
+    pub resolved: Result<Arc<Resolved>, String>,
+    pub save: Option<PathBuf>,
+    /// Whether this program may carry it on, once no other is training it.
+    pub may_resume: bool,
 }

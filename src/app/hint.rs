@@ -1,6 +1,6 @@
 //! The line that suggests the next key. On a ResNet it leads through the three toggles.
 
-use super::{Pane, State, Status, View};
+use super::{Pane, State, View};
 use crate::graph::Toggle;
 use crate::report::numbers::Numbers;
 
@@ -16,7 +16,7 @@ impl State {
             };
             return format!("`]` {next}, `[` goes back, `\\` sets the step up again, `T` lists the lessons");
         }
-        match (self.view, self.focus) {
+        match (self.focus.view, self.focus.pane) {
             (View::Network, Pane::Chart) | (View::Runs, Pane::Chart) => {
                 "`←` `→` read values, `+` `-` zoom, `y` and `t` change the axes, `L` is log, `S` smooths"
             }
@@ -42,41 +42,39 @@ impl State {
     }
 
     fn next_step(&self) -> String {
-        let Ok(trained) = &self.shown.trained else {
+        let shown = &self.bench.shown;
+        let Ok(trained) = &shown.trained else {
             return "this network can be explored, but not trained; `space` says why".to_owned();
         };
-        let Some(entry) = self.runs.with_traits(&trained.traits) else {
-            let (input, macs) =
-                (trained.network.graph.input(), Numbers::Short.count(trained.network.graph.total().macs));
-            return match (self.shown.trains_mini(), trained.network.has_added_head) {
+        let Some(entry) = self.runs.find(trained) else {
+            let input = trained.network.graph.input();
+            let macs = Numbers::Short.count(trained.network.graph.total().macs);
+            return match (shown.trains_mini(), trained.network.has_added_head) {
                 (true, _) => format!("`space` trains its mini form ({input}, {macs} MACs); `o` changes it"),
                 (false, true) => "`space` trains this block, with a pooled linear head added".to_owned(),
                 (false, false) => "`space` trains this network; `o` changes it".to_owned(),
             };
         };
-        if entry.status == Status::Paused {
+        if entry.is_paused() {
             return "paused: `space` carries on, `R` starts again, and `X` clears the runs".to_owned();
         }
-        let [residual, norm, zero, _] = self.shown.network.toggles;
-        let has_tried = |changes: &[Toggle]| {
-            let is_it = |toggles: &[String]| {
-                toggles.len() == changes.len()
-                    && changes.iter().zip(toggles).all(|(toggle, text)| text.starts_with(toggle.label()))
-            };
-            self.runs
-                .entries
-                .iter()
-                .any(|entry| entry.run.traits.model == trained.traits.model && is_it(&entry.run.traits.toggles))
+        if entry.is_training() && entry.is_kept() {
+            return "this run is being kept; `D` quits and lets it go on; `K` chooses its folder".to_owned();
+        }
+        let [residual, norm, zero, _] = shown.network.toggles;
+        let has_tried_alone = |toggle: Toggle| {
+            let mut all = self.runs.entries().iter().map(|entry| &entry.run.traits);
+            all.any(|traits| traits.model == trained.traits.model && traits.toggles.keys().eq([toggle.key()]))
         };
         let is_resnet = residual.unavailable.is_none() && norm.on != norm.is_changed;
         match (residual.on, norm.on, zero.on) {
             _ if trained.network.has_added_head => "this is only a block, so it trains with a pooled linear head added",
             _ if !is_resnet => "`o` changes the network, `b` toggles batch norm, and `4` looks inside",
-            (true, true, false) if !has_tried(&[Toggle::Residual]) => {
+            (true, true, false) if !has_tried_alone(Toggle::Residual) => {
                 "press `r` to take the shortcuts out, and train the same layers without them"
             }
             (false, true, _) => "the same depth, but no shortcuts. Press `r` to put them back",
-            (true, true, false) if !has_tried(&[Toggle::BatchNorm]) => "now press `b` to take batch norm out",
+            (true, true, false) if !has_tried_alone(Toggle::BatchNorm) => "now press `b` to take batch norm out",
             (true, false, false) => "each block now swells the signal. Press `z` to start the blocks at zero",
             (true, false, true) => "each block starts as the identity. `3` shows why; `0` goes back to the baseline",
             _ => "`3` shows why a run learns or fails, `4` looks inside, and `T` has lessons",

@@ -77,8 +77,8 @@ pub const GROUPS: [(&str, &[Binding]); 7] = [
             bind(&[("v", "hide")], "hide or show the selected run").footer("hide", &[Runs, Diagnose]),
             bind(&[("M", "prompt rename")], "rename it"),
             bind(&[("E", "extend")], "train it as long again").footer("extend", &[Runs]),
-            bind(&[("x", "delete"), ("X", "clear")], "delete it, or every run").footer("delete", &[Runs]),
-            bind(&[("K", "prompt keep")], "save the runs to a folder").footer("keep", &[Runs]),
+            bind(&[("x", "delete"), ("X", "clear")], "take it, or every run, off the list").footer("delete", &[Runs]),
+            bind(&[("K", "prompt keep")], "keep the runs in a folder of your own").footer("keep", &[Runs]),
             bind(&[("W", "prompt export")], "export the chart, the curves or the list")
                 .footer("export", &[Runs, Diagnose, Catalogue]),
         ],
@@ -138,6 +138,7 @@ pub const GROUPS: [(&str, &[Binding]); 7] = [
             bind(&[("esc", "back")], "close a pop-up, the cursor or the filter; else go to view 1"),
             bind(&[("?", "help")], "this help"),
             bind(&[("ctrl-z", "suspend")], "suspend; fg comes back"),
+            bind(&[("D", "detach")], "quit, and let the runs go on after logout"),
             bind(&[("q", "quit"), ("ctrl-c", "abort")], "quit; ctrl-c never asks"),
         ],
     ),

@@ -1,134 +1,75 @@
 //! The explorer's state, and how each event changes it. There is no I/O here, and no clock.
 
 mod action;
-mod chart;
+mod changes;
+mod data_shapes;
 mod effect;
 mod files;
+mod focus;
+mod footer;
 mod hint;
-mod inside;
+mod inspector;
 pub mod keys;
 mod lesson;
-mod network;
+mod memento;
 mod options;
-mod outline;
 mod popup;
 mod runs;
 mod search;
 mod training;
 mod update;
-
-use std::collections::HashMap;
-use std::sync::Arc;
+mod views;
+mod workbench;
 
 pub use action::{Action, Command, Direction, Motion, Pane, View, commands, word};
-pub use chart::{CatalogueState, ChartState};
-pub use effect::{Contents, Effect, Event, Found, Opening, RunEvent, RunId, TerminalEffect};
-pub use inside::{Inquiry, Inside};
+pub use effect::{Effect, Event, Found, Opening, Output, TerminalEffect};
+pub use focus::Focus;
+pub use footer::Footer;
+pub use inspector::{Inquiry, Inspector};
 pub use lesson::{Course, Lesson};
-pub use network::{Rival, Shown, Trained};
+pub use memento::Memento;
 pub use options::OptionRow;
-pub use outline::Outline;
 pub use popup::Popup;
-pub use runs::{Entry, Runs, Status};
+pub use runs::{Entry, Runs};
+pub use views::{Outline, Side, Views};
+pub use workbench::{Shown, Workbench};
 
 use crate::graph::Graph;
-use crate::model::{DataShape, Order};
-use crate::report::lab::Lab;
+use crate::model::RunSpec;
 use crate::report::layers::Cells;
 use crate::report::numbers::Numbers;
-use crate::run::Memory;
 
 pub struct State {
-    pub shown: Shown,
-    /// The order as it was opened.
-    baseline: Order,
-    /// The other side of the comparison, when it is not the baseline.
-    pub rival: Option<Rival>,
-    /// A change starts a run, rather than waiting for Space.
-    is_live: bool,
-    /// The file being edited, when it is a copy that has not loaded yet.
-    source: Option<String>,
-    /// How often the preset's file has changed, which tells its runs apart.
-    edits: usize,
-    /// What each data set decides, by its path and by whether the input was given.
-    data_shapes: HashMap<(String, bool), DataShape>,
-    pub memory: Option<(Arc<Graph>, Memory)>,
-    pub loading: Option<f64>,
-    pub outline: Outline,
+    pub bench: Workbench,
     pub runs: Runs,
-    pub chart: ChartState,
-    pub catalogue: CatalogueState,
-    pub inside: Inside,
-    pub lab: Lab,
-    pub cells: Option<search::Cells>,
+    pub views: Views,
+    pub focus: Focus,
+    pub inspector: Inspector,
     pub course: Option<Course>,
-    /// The command being carried out is a lesson's.
-    is_scripted: bool,
-    /// Models and pictures that have been asked for and not yet read.
-    files_awaited: usize,
-
-    pub view: View,
-    pub focus: Pane,
-    /// The focused pane fills the screen.
-    pub is_filled: bool,
-    /// On a small screen, the details take the chart's place.
-    pub shows_details: bool,
-    /// Lines scrolled in a pane of text.
-    pub scroll: usize,
-    pub numbers: Numbers,
     pub popup: Option<Popup>,
-    history: Vec<String>,
-    /// News, or what went wrong, until the next key.
-    pub message: Option<Result<String, String>>,
-    /// A mistake in the preset's file. The last good network stays up.
-    pub fault: Option<String>,
+    pub footer: Footer,
+    pub numbers: Numbers,
     effects: Vec<Effect>,
 }
 
 impl State {
-    pub fn new(order: Order) -> anyhow::Result<Self> {
-        let shown = Shown::new(order.clone(), None, 0)?;
+    pub fn new(spec: RunSpec) -> anyhow::Result<Self> {
+        let bench = Workbench::new(spec)?;
         let mut state = Self {
-            outline: Outline::new(&shown.network.graph),
-            is_live: shown.is_small(),
-            shown,
-            baseline: order,
-            rival: None,
-            source: None,
-            edits: 0,
-            data_shapes: HashMap::new(),
-            memory: None,
-            loading: None,
+            views: Views::new(&bench.shown.network.graph),
+            effects: vec![Effect::Watch(bench.shown.spec.model.paths())],
+            bench,
             runs: Runs::default(),
-            chart: ChartState::default(),
-            catalogue: CatalogueState::default(),
-            inside: Inside::default(),
-            lab: Lab::default(),
-            cells: None,
+            focus: Focus::default(),
+            inspector: Inspector::default(),
             course: None,
-            is_scripted: false,
-            files_awaited: 0,
-            view: View::Network,
-            focus: Pane::Tree,
-            is_filled: false,
-            shows_details: false,
-            scroll: 0,
-            numbers: Numbers::Exact,
             popup: None,
-            history: Vec::new(),
-            message: None,
-            fault: None,
-            effects: Vec::new(),
+            footer: Footer::default(),
+            numbers: Numbers::Exact,
         };
-        state.effects.push(Effect::Watch(state.shown.order.model.paths()));
         state.say_notes(&[]);
         state.after_change();
         Ok(state)
-    }
-
-    /// Makes changes wait for Space, for when the runs on show are another program's.
-    pub fn watch_only(&mut self) {
-        self.is_live = false;
     }
 
     /// What the latest events have asked for.
@@ -137,14 +78,15 @@ impl State {
     }
 
     pub fn graph(&self) -> &Graph {
-        &self.shown.network.graph
+        &self.bench.shown.network.graph
     }
 
     pub fn cells(&self) -> Cells<'_> {
-        self.shown.cells(self.numbers)
+        self.bench.shown.cells(self.numbers)
     }
 
-    fn say(&mut self, news: impl Into<String>) {
-        self.message = Some(Ok(news.into()));
+    /// Whether a file or a data set is being read, or a run of this program's is training.
+    pub fn is_busy(&self) -> bool {
+        self.bench.is_waiting() || self.runs.entries().iter().any(Entry::is_training)
     }
 }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{State, View};
 use crate::report::lab::KERNELS;
-use crate::run::Settings;
+use crate::run::Setting;
 
 pub struct OptionRow {
     pub key: String,
@@ -47,7 +47,7 @@ fn round_numbers(powers: std::ops::RangeInclusive<i32>) -> impl Iterator<Item = 
 }
 
 fn setting_steps(key: &str, value: &str) -> Option<[String; 2]> {
-    let words = Settings::choices(key);
+    let words = Setting::choices(key);
     if !words.is_empty() {
         let index = words.iter().position(|word| value.starts_with(word) && (key == "device" || *word == value))?;
         return Some([words.len() - 1, 1].map(|by| words[(index + by) % words.len()].to_owned()));
@@ -69,15 +69,16 @@ fn setting_steps(key: &str, value: &str) -> Option<[String; 2]> {
 impl State {
     /// In the lab, the options are the lab's.
     pub fn option_rows(&self) -> Vec<OptionRow> {
-        if self.view == View::Lab { self.lab_rows() } else { self.network_rows() }
+        if self.focus.view == View::Lab { self.lab_rows() } else { self.network_rows() }
     }
 
     fn lab_rows(&self) -> Vec<OptionRow> {
-        let lab = &self.lab;
+        let lab = &self.views.lab.lab;
         let index = KERNELS.iter().position(|(name, ..)| *name == lab.name).unwrap_or(0);
         let around = |value: usize| [value.saturating_sub(1), value + 1].map(|value| value.to_string());
-        let ([stride, _], [[padding, _], _], [dilation, _]) =
-            (lab.window.stride, lab.window.padding, lab.window.dilation);
+        let [stride, _] = lab.window.stride;
+        let [[padding, _], _] = lab.window.padding;
+        let [dilation, _] = lab.window.dilation;
         let rows = [
             (
                 "kernel",
@@ -101,7 +102,9 @@ impl State {
     }
 
     pub(super) fn network_rows(&self) -> Vec<OptionRow> {
-        let (network, model) = (&self.shown.network, &self.shown.order.model);
+        let shown = &self.bench.shown;
+        let network = &shown.network;
+        let model = &shown.spec.model;
         let row = |key: &str, value: String, about: &str, steps| OptionRow {
             key: key.to_owned(),
             value,
@@ -133,8 +136,7 @@ impl State {
         ));
         if model.has_mini() {
             let forms = ["auto", "mini", "full"];
-            let index =
-                self.shown.order.options.form.map_or(0, |form| if form == crate::model::Form::Mini { 1 } else { 2 });
+            let index = shown.spec.options.form.map_or(0, |form| if form == crate::model::Form::Mini { 1 } else { 2 });
             let steps = [2, 1].map(|by| forms[(index + by) % 3].to_owned());
             rows.push(row(
                 "form",
@@ -144,11 +146,14 @@ impl State {
             ));
         }
 
-        let settings = self.shown.trained.as_ref().map(|trained| trained.settings.overrides()).unwrap_or_default();
-        let setting = |(key, about): (&str, &str)| {
-            let value = settings.get(key).filter(|_| !model.has_knob(key))?;
-            Some(OptionRow { section: "Training", ..row(key, value.clone(), about, setting_steps(key, value)) })
-        };
-        rows.into_iter().chain(SETTINGS.into_iter().filter_map(setting)).collect()
+        let settings = shown.trained.as_ref().map(|trained| trained.settings.each()).unwrap_or_default();
+        for (key, about) in SETTINGS {
+            if let Some(value) = settings.iter().find(|setting| setting.key() == key).map(Setting::value) {
+                let prefix = if model.has_knob(key) { Setting::PREFIX } else { "" };
+                let steps = setting_steps(key, &value);
+                rows.push(OptionRow { section: "Training", ..row(&format!("{prefix}{key}"), value, about, steps) });
+            }
+        }
+        rows
     }
 }

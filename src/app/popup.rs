@@ -13,6 +13,8 @@ use crate::report::lab;
 use crate::report::layers::Column;
 use crate::{preset, text};
 
+const LONGEST_PASTE: usize = 4096;
+
 pub enum Popup {
     Help {
         scroll: usize,
@@ -79,7 +81,7 @@ fn while_typing(key: KeyEvent, action: Option<Action>) -> Option<Action> {
 impl State {
     /// The command line, with a command begun and a name suggested where one is needed.
     pub(super) fn prompt(&self, command: Option<&str>) -> Popup {
-        let name = &self.shown.order.model.name;
+        let name = &self.bench.shown.spec.model.name;
         let suggestion = match command {
             Some("save") if self.found().is_some() => "found.yaml".to_owned(),
             Some("save") => format!("my-{name}.yaml"),
@@ -93,10 +95,9 @@ impl State {
 
     pub(super) fn paste(&mut self, pasted: &str) {
         if let Some(Popup::Line { input, .. } | Popup::Picker { input, .. }) = &mut self.popup {
-            text::plain(pasted.trim())
-                .chars()
-                .take(4096)
-                .for_each(|letter| _ = input.handle(InputRequest::InsertChar(letter)));
+            for letter in text::plain(pasted.trim()).chars().take(LONGEST_PASTE) {
+                input.handle(InputRequest::InsertChar(letter));
+            }
         }
     }
 
@@ -126,9 +127,9 @@ impl State {
     }
 
     fn values_of(&self, key: &str) -> Vec<String> {
-        let of_knob = self.shown.network.knobs.iter().find(|knob| knob.name == key).map(preset::Knob::options);
+        let of_knob = self.bench.shown.network.knobs.iter().find(|knob| knob.name == key).map(preset::Knob::options);
         let words =
-            if Toggle::from_key(key).is_some() { &["false", "true"] } else { crate::run::Settings::choices(key) };
+            if Toggle::from_key(key).is_some() { &["false", "true"] } else { crate::run::Setting::choices(key) };
         of_knob.unwrap_or_else(|| words.iter().copied().map(String::from).collect())
     }
 
@@ -160,25 +161,22 @@ impl State {
             Popup::Columns { selected } => {
                 let column = Column::ALL[selected];
                 self.popup = Some(Popup::Columns { selected: moved(selected, Column::ALL.len()) });
-                let flipped = || {
-                    Column::ALL
-                        .into_iter()
-                        .filter(|other| {
-                            *other == Column::Layer || self.outline.columns.contains(other) != (*other == column)
-                        })
-                        .collect()
-                };
+                let outline = &mut self.views.network.outline;
                 match action {
-                    Some(Action::Train | Action::Go { motion: Motion::Enter }) => self.outline.columns = flipped(),
-                    Some(Action::Sort { .. }) => self.outline.change(&self.shown, |outline| {
-                        outline.sort = Some(column).filter(|_| outline.sort != Some(column))
-                    }),
+                    Some(Action::Train | Action::Go { motion: Motion::Enter }) => {
+                        let before = outline.columns.clone();
+                        outline.show_columns(|other| before.contains(&other) != (other == column));
+                    }
+                    Some(Action::Sort { .. }) => {
+                        let sort = if outline.sort == Some(column) { None } else { Some(column) };
+                        outline.change(&self.bench.shown, |outline| outline.sort = sort);
+                    }
                     _ => {}
                 }
             }
             Popup::Lessons { .. } if closes || matches!(action, Some(Action::Lesson { .. })) => {}
             Popup::Lessons { selected } if motion == Some(Motion::Enter) => match Lesson::built_in().get(selected) {
-                Some(lesson) => self.begin_lesson(lesson.clone().into()),
+                Some(lesson) => self.begin_lesson(lesson.clone().into(), 0),
                 None => self.course = None,
             },
             Popup::Lessons { selected } => {
@@ -206,14 +204,14 @@ impl State {
                 Some(steps),
             ) => {
                 let pairs = [(row.key, steps[usize::from(matches!(motion, Motion::Right | Motion::More))].clone())];
-                if self.view == View::Lab {
+                if self.focus.view == View::Lab {
                     return self.set_lab(&pairs);
                 }
                 self.set(&pairs)?;
                 self.popup = Some(Popup::Options { selected, has_changed: true });
             }
             (Some(Action::Go { motion: Motion::Enter | Motion::Left | Motion::Right }), _) => {
-                self.popup = Some(Popup::line(match (self.view, row.key.as_str()) {
+                self.popup = Some(Popup::line(match (self.focus.view, row.key.as_str()) {
                     (View::Lab, "kernel") => "kernel ".to_owned(),
                     (View::Lab, key) => format!("lab {key}="),
                     (_, key) => format!("set {key}="),
@@ -262,16 +260,18 @@ impl State {
             Some(Action::Back) => return Ok(()),
             Some(Action::Go { motion: Motion::Enter }) if line.trim().is_empty() => return Ok(()),
             Some(Action::Go { motion: Motion::Enter }) => {
-                self.history.push(line.clone());
+                self.footer.history.push(line.clone());
                 return self.act(Action::read(&line).map_err(Error::msg)?);
             }
             Some(Action::Go { motion: motion @ (Motion::Up | Motion::Down) }) => {
                 recalled = if motion == Motion::Up {
-                    (recalled + 1).min(self.history.len())
+                    (recalled + 1).min(self.footer.history.len())
                 } else {
                     recalled.saturating_sub(1)
                 };
-                input = Input::new(self.history.get(self.history.len() - recalled).cloned().unwrap_or_default());
+                input = Input::new(
+                    self.footer.history.get(self.footer.history.len() - recalled).cloned().unwrap_or_default(),
+                );
             }
             Some(Action::Focus { .. }) => {
                 let shared = |first: String, other: String| {

@@ -1,76 +1,189 @@
-//! The list of runs. Those that differ only in their seed share a label, a row and a curve.
+//! The list of runs, and the rows that like runs share.
 
-use anyhow::{Context, Result};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use super::{Found, Motion, RunEvent, RunId};
-use crate::model::Order;
-use crate::report::charts::Group;
-use crate::run::{self, Run, Traits};
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+
+use super::{Found, Motion};
+use crate::digest::Digest;
+use crate::model::Resolved;
+use crate::report::runs::Group;
+use crate::run::{self, KEPT_AFTER_SECONDS, Row, Run, RunEvent, RunId, Status};
+use crate::schedule::Submission;
 use crate::text;
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Status {
-    /// For its data, or for a core.
-    Waiting,
-    Training,
-    Paused,
-    Finished,
-    Failed(String),
-    /// In a folder, where another program may still be writing it.
-    Elsewhere(&'static str),
-}
 
 pub struct Entry {
     pub id: RunId,
     pub run: Run,
-    pub order: Option<Order>,
-    pub status: Status,
+    /// Or why its model cannot be opened from here.
+    pub resolved: Result<Arc<Resolved>, String>,
     pub is_hidden: bool,
-    /// The training time that a folder holds.
-    pub(super) saved_seconds: f64,
+    /// It is in a folder that this program only reads.
+    pub is_followed: bool,
+    may_resume: bool,
+    /// Its folder could not be written.
+    is_at_risk: bool,
+    /// Where its final weights go.
+    pub(super) save: Option<PathBuf>,
+    request: Digest,
+    /// What asked for it before it was made longer, and still leads to it.
+    first_request: Digest,
 }
 
 #[derive(Default)]
 pub struct Runs {
-    pub entries: Vec<Entry>,
+    entries: Vec<Entry>,
+    rows: Vec<Row>,
     selected: Option<RunId>,
     /// The model on show.
     beside: Option<String>,
     /// Counts down from the top, leaving the low numbers to runs that are found in folders.
     issued: RunId,
+    /// `--save`, until a run takes it.
+    pub unclaimed_save: Option<PathBuf>,
+    /// Counts the times that runs were deleted or paused.
+    pub(super) disturbances: usize,
+    /// Runs that could not be kept, and are deleted only if that is asked for again.
+    pub(super) spared: Vec<RunId>,
 }
 
-impl Status {
-    /// Empty for a run that is simply over.
-    pub fn word(&self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Training => "training",
-            Self::Paused => "paused",
-            Self::Finished => "",
-            Self::Failed(_) => "failed",
-            Self::Elsewhere(word) => word,
+impl Entry {
+    fn new(id: RunId, run: Run, resolved: Result<Arc<Resolved>, String>) -> Self {
+        let request = run.contents.request(&run.settings);
+        Self {
+            id,
+            run,
+            resolved,
+            is_hidden: false,
+            is_followed: false,
+            may_resume: true,
+            is_at_risk: false,
+            save: None,
+            request,
+            first_request: request,
         }
     }
 
-    pub fn is_active(&self) -> bool {
-        matches!(self, Self::Waiting | Self::Training)
+    /// Whether this program is training it, or is going to.
+    pub fn is_training(&self) -> bool {
+        !self.is_followed && self.run.status.is_active()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        !self.is_followed && self.run.status == Status::Stopped
+    }
+
+    /// Whether a folder holds it, up to a few seconds ago.
+    pub fn is_kept(&self) -> bool {
+        self.run.folder.is_some() && !self.is_at_risk
+    }
+
+    /// Long enough to have been kept, and yet only in memory.
+    pub(super) fn would_be_lost(&self) -> bool {
+        self.is_at_risk && self.run.metrics.seconds() >= KEPT_AFTER_SECONDS
+    }
+
+    /// Empty for a run that is simply over.
+    pub fn word(&self) -> &'static str {
+        match self.run.status {
+            Status::Finished | Status::Diverged => "",
+            Status::Running if !self.is_followed => "training",
+            Status::Stopped if !self.is_followed => "paused",
+            status => status.word(),
+        }
+    }
+
+    pub(super) fn submission(&self) -> Result<Submission> {
+        let run = self.resolved.clone().map_err(anyhow::Error::msg)?;
+        Ok(Submission { id: self.id, run, folder: self.run.folder.clone(), save: self.save.clone() })
+    }
+
+    /// What asks for it as it is now, and what first did.
+    pub(super) fn requests(&self) -> [Digest; 2] {
+        [self.request, self.first_request]
     }
 }
 
 impl Runs {
-    pub(super) fn new_id(&mut self) -> RunId {
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub(super) fn ids_where(&self, test: impl Fn(&Entry) -> bool) -> Vec<RunId> {
+        self.entries.iter().filter(|entry| test(entry)).map(|entry| entry.id).collect()
+    }
+
+    fn new_id(&mut self) -> RunId {
         self.issued += 1;
         RunId::MAX - self.issued
     }
 
-    pub(super) fn add(&mut self, id: RunId, run: Run, order: Option<Order>, status: Status) {
-        self.entries.push(Entry { id, run, order, status, is_hidden: false, saved_seconds: 0.0 });
+    /// Lists new runs, as waiting to train.
+    pub(super) fn add(&mut self, runs: Vec<Arc<Resolved>>) -> Vec<RunId> {
+        let mut ids = Vec::new();
+        for resolved in runs {
+            let id = self.new_id();
+            let save = self.unclaimed_save.take();
+            self.entries.push(Entry { save, ..Entry::new(id, resolved.run(), Ok(resolved)) });
+            ids.push(id);
+        }
+        if !ids.is_empty() {
+            self.relabel();
+        }
+        ids
+    }
+
+    pub(super) fn found(&mut self, found: Vec<Found>) {
+        for Found { id, run, resolved, save, may_resume } in found {
+            let is_followed = !may_resume || run.status.is_active();
+            self.entries.push(Entry { is_followed, may_resume, save, ..Entry::new(id, run, resolved) });
+            self.selected = self.selected.or(Some(id));
+        }
         self.relabel();
     }
 
-    pub(super) fn relabel(&mut self) {
+    /// Puts each run back to before its first step, under a new id, so that the old one's last records find no run.
+    pub(super) fn renew(&mut self, ids: &[RunId]) -> Result<Vec<RunId>> {
+        let mut renewed = Vec::new();
+        for &old in ids {
+            let id = self.new_id();
+            let entry = self.entries.iter_mut().find(|entry| entry.id == old).context("the run is gone")?;
+            let mut resolved = Resolved::clone(&entry.submission()?.run);
+            resolved.contents.data = None;
+            let run = Run { name: entry.run.name.take(), ..resolved.run() };
+            *entry = Entry {
+                save: entry.save.take(),
+                is_hidden: entry.is_hidden,
+                first_request: entry.first_request,
+                ..Entry::new(id, run, Ok(Arc::new(resolved)))
+            };
+            if self.selected == Some(old) {
+                self.selected = Some(id);
+            }
+            renewed.push(id);
+        }
+        self.relabel();
+        Ok(renewed)
+    }
+
+    /// Changes some runs, and then works out what follows for them all.
+    pub(super) fn change(&mut self, ids: &[RunId], mut change: impl FnMut(&mut Entry)) {
+        for entry in self.entries.iter_mut().filter(|entry| ids.contains(&entry.id)) {
+            change(entry);
+            entry.request = entry.run.contents.request(&entry.run.settings);
+        }
+        self.relabel();
+    }
+
+    fn relabel(&mut self) {
         run::relabel(self.entries.iter_mut().map(|entry| &mut entry.run), self.beside.as_deref());
+        self.regroup();
+    }
+
+    fn regroup(&mut self) {
+        self.rows = run::rows(&self.entries.iter().map(|entry| &entry.run).collect_vec());
     }
 
     /// Makes the labels name their model when it is not `shown`.
@@ -81,25 +194,42 @@ impl Runs {
         }
     }
 
-    pub(super) fn get_mut(&mut self, id: RunId) -> Option<&mut Entry> {
-        self.entries.iter_mut().find(|entry| entry.id == id)
+    /// The run that was asked for as `resolved` is, even if it has since been made longer.
+    pub fn find(&self, resolved: &Resolved) -> Option<&Entry> {
+        self.find_request(resolved.request())
     }
 
-    pub fn with_traits(&self, traits: &Traits) -> Option<&Entry> {
-        self.entries.iter().find(|entry| entry.run.traits == *traits)
+    pub(super) fn find_request(&self, request: Digest) -> Option<&Entry> {
+        let exact = self.entries.iter().find(|entry| entry.request == request);
+        exact.or_else(|| self.entries.iter().find(|entry| entry.first_request == request))
     }
 
-    /// The entries of each row.
-    pub fn rows(&self) -> Vec<Vec<&Entry>> {
-        let mut rows = indexmap::IndexMap::<&str, Vec<&Entry>>::new();
-        self.entries.iter().for_each(|entry| rows.entry(&entry.run.label).or_default().push(entry));
-        rows.into_values().collect()
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    pub fn members<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = &'a Entry> + Clone {
+        row.members.iter().map(|&index| &self.entries[index])
+    }
+
+    /// The run that stands for a row.
+    pub fn first_of(&self, row: &Row) -> &Entry {
+        &self.entries[row.members[0]]
+    }
+
+    pub fn group(&self, index: usize) -> Group<'_> {
+        let row = &self.rows[index];
+        Group {
+            number: index + 1,
+            label: row.label.clone(),
+            seeds: self.members(row).map(|entry| &entry.run).collect(),
+        }
     }
 
     /// What the charts draw.
     pub fn groups(&self) -> Vec<Group<'_>> {
-        let shown = (1..).zip(self.rows()).filter(|(_, row)| !row[0].is_hidden);
-        shown.map(|(number, row)| Group { number, seeds: row.into_iter().map(|entry| &entry.run).collect() }).collect()
+        let shown = (0..self.rows.len()).filter(|&index| !self.first_of(&self.rows[index]).is_hidden);
+        shown.map(|index| self.group(index)).collect()
     }
 
     pub fn selected(&self) -> Option<&Entry> {
@@ -107,92 +237,82 @@ impl Runs {
     }
 
     pub fn selected_row(&self) -> Option<usize> {
-        self.rows().iter().position(|row| row.iter().any(|entry| Some(entry.id) == self.selected))
+        self.rows.iter().position(|row| self.members(row).any(|entry| Some(entry.id) == self.selected))
     }
 
-    /// Selects the run with these traits, or none if there is none.
-    pub(super) fn select(&mut self, traits: Option<&Traits>) {
-        self.selected = traits.and_then(|traits| self.with_traits(traits)).map(|entry| entry.id);
+    pub(super) fn select(&mut self, id: Option<RunId>) {
+        self.selected = id;
     }
 
     pub(super) fn go(&mut self, motion: Motion) {
-        let rows = self.rows();
-        let index = self.selected_row().map_or(Some(0), |index| motion.moved(index, rows.len()));
-        self.selected = index.and_then(|index| rows.get(index)).map(|row| row[0].id).or(self.selected);
+        let index = self.selected_row().map_or(Some(0), |index| motion.moved(index, self.rows.len()));
+        if let Some(row) = index.and_then(|index| self.rows.get(index)) {
+            self.selected = Some(self.first_of(row).id);
+        }
     }
 
     pub(super) fn selected_ids(&self) -> Result<Vec<RunId>> {
         let row = self.selected_row().context("no run is selected; choose one in the chart with ↑ and ↓")?;
-        Ok(self.rows()[row].iter().map(|entry| entry.id).collect())
+        Ok(self.members(&self.rows[row]).map(|entry| entry.id).collect())
     }
 
-    pub(super) fn change_selected(&mut self, change: impl Fn(&mut Entry)) -> Result<()> {
-        let ids = self.selected_ids()?;
-        self.entries.iter_mut().filter(|entry| ids.contains(&entry.id)).for_each(change);
-        self.relabel();
+    /// The selected run's seeds, in whichever rows they are for now.
+    fn selected_experiment(&self) -> Result<Vec<RunId>> {
+        self.selected_ids()?;
+        let group = self.selected().map(|entry| entry.run.group);
+        Ok(self.ids_where(|entry| Some(entry.run.group) == group))
+    }
+
+    pub(super) fn hide_selected(&mut self) -> Result<()> {
+        let is_hidden = self.selected().is_some_and(|entry| entry.is_hidden);
+        self.change(&self.selected_experiment()?, |entry| entry.is_hidden = !is_hidden);
         Ok(())
     }
 
     pub(super) fn rename(&mut self, name: &str) -> Result<()> {
-        let (ids, name) = (self.selected_ids()?, text::plain(name).into_owned());
-        // Two rows of one name would be averaged as if they were seeds.
-        anyhow::ensure!(
-            self.entries.iter().all(|entry| entry.run.label != name || ids.contains(&entry.id)),
-            "another run is already called `{name}`"
-        );
-        self.change_selected(|entry| entry.run.name = Some(name.clone()).filter(|name| !name.is_empty()))
+        let ids = self.selected_experiment()?;
+        let name = text::plain(name).into_owned();
+        let is_taken = self.entries.iter().any(|entry| entry.run.label == name && !ids.contains(&entry.id));
+        ensure!(!is_taken, "another run is already called `{name}`");
+        self.change(&ids, |entry| entry.run.name = Some(name.clone()).filter(|name| !name.is_empty()));
+        Ok(())
     }
 
     pub(super) fn remove(&mut self, ids: &[RunId]) {
         let row = self.selected_row();
-        self.entries.retain(|entry| !ids.contains(&entry.id));
+        for removed in self.entries.extract_if(.., |entry| ids.contains(&entry.id)) {
+            if removed.run.status != Status::Finished && removed.save.is_some() {
+                self.unclaimed_save = removed.save;
+            }
+            self.disturbances += 1;
+        }
         self.relabel();
         if self.selected().is_none() {
-            let rows = self.rows();
-            self.selected = row.and_then(|row| rows.get(row).or(rows.last())).map(|row| row[0].id);
+            let nearest = row.and_then(|row| self.rows.get(row).or(self.rows.last()));
+            self.selected = nearest.map(|row| self.first_of(row).id);
         }
     }
 
-    /// Takes in a run's news, and passes on its failure.
-    pub(super) fn take(&mut self, id: RunId, event: RunEvent) -> Result<(), String> {
-        let Some(entry) = self.get_mut(id) else { return Ok(()) };
+    pub(super) fn take(&mut self, id: RunId, event: RunEvent) {
+        let Some(entry) = self.entries.iter_mut().find(|entry| entry.id == id) else { return };
         match event {
-            RunEvent::Started(header) => {
-                entry.run.header = header;
-                if entry.status == Status::Waiting {
-                    entry.status = Status::Training;
-                }
-            }
-            RunEvent::Records(records) => records.into_iter().for_each(|record| entry.run.metrics.push(record)),
-            RunEvent::Elsewhere(word) => entry.status = Status::Elsewhere(word),
-            RunEvent::Stopped(Ok(is_over)) => entry.status = if is_over { Status::Finished } else { Status::Paused },
-            RunEvent::Stopped(Err(message)) => {
-                entry.status = Status::Failed(text::plain_lines(&message));
-                return Err(message);
-            }
+            RunEvent::Kept(_) => entry.is_at_risk = false,
+            RunEvent::NotKept => entry.is_at_risk = true,
+            _ => {}
         }
-        Ok(())
-    }
-
-    pub(super) fn found(&mut self, Found { id, run, order }: Found) {
-        match self.get_mut(id) {
-            Some(entry) => (entry.run, entry.order) = (run, order),
-            None => self.add(id, run, order, Status::Elsewhere("")),
+        let before = matches!(event, RunEvent::Whole(_)).then(|| entry.run.identity());
+        entry.run.take(event);
+        entry.is_followed &= !entry.may_resume || entry.run.status.is_active();
+        if before.is_some_and(|before| before != entry.run.identity()) {
+            entry.request = entry.run.contents.request(&entry.run.settings);
+            self.relabel();
+        } else {
+            self.regroup();
         }
-        self.selected = self.selected.or(Some(id));
-        self.relabel();
-    }
-
-    pub(super) fn mark_saved(&mut self, ids: &[RunId]) {
-        self.entries
-            .iter_mut()
-            .filter(|entry| ids.contains(&entry.id))
-            .for_each(|entry| entry.saved_seconds = entry.run.metrics.seconds());
     }
 
     /// The training that quitting would lose.
     pub fn unsaved_seconds(&self) -> f64 {
-        let own = self.entries.iter().filter(|entry| !matches!(entry.status, Status::Elsewhere(_)));
-        own.map(|entry| entry.run.metrics.seconds() - entry.saved_seconds).sum()
+        self.entries.iter().filter(|entry| !entry.is_kept()).map(|entry| entry.run.metrics.seconds()).sum()
     }
 }

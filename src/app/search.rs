@@ -2,70 +2,68 @@
 
 use anyhow::{Context, Error, Result};
 
+use super::views::Cells;
 use super::{Entry, Pane, State, View};
-use crate::graph::{Cost, Genotype, Space};
-use crate::model::{Model, Network, Order, SEARCH_MODEL, Use};
-
-/// The cells on show, and what the network made of them costs.
-pub struct Cells {
-    pub genotype: Genotype,
-    pub title: String,
-    pub cost: Cost,
-}
+use crate::graph::{Genotype, Space};
+use crate::model::{Model, Network, RunSpec, SEARCH_MODEL, Use};
 
 impl State {
     /// The search whose weights are on show: the selected one, or else the latest.
     pub fn search_run(&self) -> Option<(&Entry, Space)> {
-        let searches = self.runs.selected().into_iter().chain(self.runs.entries.iter().rev());
-        searches.filter_map(|entry| Some((entry, entry.run.space()?))).next()
+        let mut entries = self.runs.selected().into_iter().chain(self.runs.entries().iter().rev());
+        entries.find_map(|entry| Some((entry, entry.run.space()?)))
     }
 
     /// The supernet on show, with the cells that its run has found so far.
     pub(super) fn found(&self) -> Option<(&Network, Genotype)> {
-        let trained = self.shown.trained.as_ref().ok().filter(|trained| trained.network.space.is_some())?;
-        Some((&trained.network, self.runs.with_traits(&trained.traits)?.run.genotype()?))
+        let trained = self.bench.shown.trained.as_ref().ok().filter(|trained| trained.network.space.is_some())?;
+        Some((&trained.network, self.runs.find(trained)?.run.genotype()?))
     }
 
-    fn found_order(&self) -> Option<Result<Order>> {
+    fn found_spec(&self) -> Option<Result<RunSpec>> {
         let (supernet, genotype) = self.found()?;
-        Some(self.shown.order.found(supernet, &genotype, self.shown.trained.as_ref().ok()?.settings.seed))
+        let seed = self.bench.shown.trained.as_ref().ok()?.settings.seed;
+        Some(self.bench.shown.spec.found(supernet, &genotype, seed))
     }
 
     /// Building a network takes milliseconds, so it is done only when the cells change.
     pub(super) fn tend_cells(&mut self) {
-        if self.view != View::Search {
+        if self.focus.view != View::Search {
             return;
         }
-        let (network, found) = (&self.shown.network, self.found().map(|(_, genotype)| genotype));
-        self.cells = match (network.genotype(), found) {
-            (Some(genotype), _) => Some(Cells { genotype, title: self.shown.title(), cost: network.graph.total() }),
-            (None, Some(genotype)) if self.cells.as_ref().is_some_and(|cells| cells.genotype == genotype) => return,
-            (None, genotype) => genotype.zip(self.found_order()).and_then(|(genotype, order)| {
-                let (network, _) = order.ok()?.resolve(None, Use::Showing).ok()?;
-                Some(Cells { genotype, title: "found so far".to_owned(), cost: network.graph.total() })
-            }),
+        let shown = &self.bench.shown;
+        let known = self.views.search.cells.as_ref().map(|cells| &cells.genotype);
+        self.views.search.cells = match (shown.network.genotype(), self.found()) {
+            (Some(genotype), _) => Some(Cells { genotype, title: shown.title(), cost: shown.network.graph.total() }),
+            (None, Some((_, genotype))) if known == Some(&genotype) => return,
+            (None, Some((_, genotype))) => {
+                let network = self.found_spec().and_then(|spec| spec.ok()?.network(None, Use::Showing).ok());
+                network.map(|network| Cells { genotype, title: "found so far".to_owned(), cost: network.graph.total() })
+            }
+            (None, None) => None,
         };
     }
 
     /// Searches on the skeleton that is on show, or on the usual one if this has no cells.
     pub fn search(&mut self) -> Result<()> {
-        if !self.shown.network.can_search() {
-            self.open(self.fresh_order(Model::open(SEARCH_MODEL, None)?.into()))?;
+        if !self.bench.shown.network.can_search() {
+            self.open(self.fresh_spec(Model::open(SEARCH_MODEL, None)?.into()))?;
         }
-        self.show(self.shown.order.clone().searching())?;
-        self.focus_on(Pane::Weights);
+        self.show(self.bench.shown.spec.clone().searching())?;
+        self.focus.move_to(Pane::Weights);
         self.train_shown()
     }
 
     /// Trains the cells on show from scratch, beside the published ones and, after a search, random ones.
     pub(super) fn contest(&mut self) -> Result<()> {
-        if let Some(order) = self.found_order() {
+        if let Some(spec) = self.found_spec() {
             self.pause_all();
-            self.runs.entries.iter_mut().for_each(|entry| entry.is_hidden |= entry.run.space().is_some());
-            self.open(order?)?;
+            let searches = self.runs.ids_where(|entry| entry.run.header.search.is_some());
+            self.runs.change(&searches, |entry| entry.is_hidden = true);
+            self.open(spec?)?;
         }
-        let network = &self.shown.trained.as_ref().map_err(|reason| Error::msg(reason.clone()))?.network;
-        network.genotype().context("there are no cells to compare yet; A starts a search")?;
-        self.vary(Order::rivals(network), None)
+        let trained = self.bench.shown.trained.clone().map_err(Error::msg)?;
+        trained.network.genotype().context("there are no cells to compare yet; A starts a search")?;
+        self.vary(&RunSpec::rivals(&trained.network), 1)
     }
 }

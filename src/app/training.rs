@@ -1,93 +1,150 @@
-//! Starting, pausing and extending runs, one at a time or in sweeps.
+//! Starting, pausing, extending and deleting runs, one at a time or in sweeps.
+
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use itertools::Itertools;
 
-use super::{Effect, Pane, RunId, State, Status, Trained, View};
+use super::workbench::Postponed;
+use super::{Effect, Entry, Pane, State, TerminalEffect, View};
 use crate::graph::Toggle;
-use crate::model::Order;
-use crate::run::{Length, Metrics, Run};
+use crate::model::{Resolved, RunSpec};
+use crate::run::{Length, Run, RunEvent, RunId, Setting, Status};
 use crate::text;
 
 impl State {
-    /// Starts a run, unless one with the same traits is there already.
-    pub(super) fn start(&mut self, order: Order, trained: Trained, share: usize) {
-        let Trained { settings, traits, .. } = trained;
-        let known = self.runs.with_traits(&traits).map(|entry| (entry.id, matches!(entry.status, Status::Failed(_))));
-        if let Some((id, true)) = known {
-            self.delete(vec![id]);
+    /// Starts the runs that are not there already, and says how many runs the specs come to. Which runs they are is
+    /// known only when their data is in, so until then they wait.
+    pub(super) fn start(&mut self, specs: Vec<RunSpec>, resumes: bool) -> Result<usize> {
+        let mut runs: Vec<Arc<Resolved>> = Vec::new();
+        for spec in &specs {
+            let resolved = match runs.last() {
+                Some(last) if last.spec.has_network_of(spec) => Some(last.with_settings_of(spec)),
+                _ => self.bench.data.resolve(spec)?,
+            };
+            let Some(resolved) = resolved else {
+                if self.bench.data.want(spec) {
+                    self.effects.push(Effect::LoadData(spec.clone()));
+                }
+                let count = specs.len();
+                self.bench.postponed.push(Postponed { specs, resumes });
+                return Ok(count);
+            };
+            runs.push(Arc::new(resolved));
         }
-        if !matches!(known, Some((_, false))) {
-            let id = self.runs.new_id();
-            self.runs.add(
-                id,
-                Run { traits: traits.clone(), settings, ..Run::default() },
-                Some(order.clone()),
-                Status::Waiting,
-            );
-            self.effects.push(Effect::Start { id, order, share });
-        }
-        self.runs.select(Some(&traits));
+        self.start_resolved(runs, resumes)
     }
 
-    fn resume(&mut self, ids: &[RunId]) {
-        for entry in self.runs.entries.iter_mut().filter(|entry| ids.contains(&entry.id)) {
-            entry.status = Status::Waiting;
-            self.effects.extend(entry.order.clone().map(|order| Effect::Start {
-                id: entry.id,
-                order,
-                share: ids.len(),
-            }));
+    fn start_resolved(&mut self, runs: Vec<Arc<Resolved>>, resumes: bool) -> Result<usize> {
+        let is_sweep = runs.len() > 1;
+        let first = runs.first().cloned();
+        let mut requests = HashSet::new();
+        let mut new = Vec::new();
+        let mut again = Vec::new();
+        for run in runs {
+            // A toggle with nothing to act on makes two combinations the same run.
+            let request = run.request();
+            if !requests.insert(request) {
+                continue;
+            }
+            // A run that has been made longer is no seed of a sweep at the old length.
+            match self.runs.find_request(request).filter(|entry| !is_sweep || entry.requests()[0] == request) {
+                None => new.push(run),
+                Some(entry) if entry.is_followed => {}
+                Some(entry) if entry.run.status == Status::Failed || resumes && entry.is_paused() => {
+                    again.push(entry.id)
+                }
+                Some(_) => {}
+            }
         }
+        again.extend(self.runs.add(new));
+        self.runs.select(first.and_then(|first| self.runs.find(&first)).map(|entry| entry.id));
+        self.resume(&again)?;
+        Ok(requests.len())
     }
 
-    fn ids_where(&self, test: impl Fn(&Status) -> bool) -> Vec<RunId> {
-        self.runs.entries.iter().filter(|entry| test(&entry.status)).map(|entry| entry.id).collect()
-    }
-
-    pub(super) fn pause_all(&mut self) {
-        for entry in self.runs.entries.iter_mut().filter(|entry| entry.status.is_active()) {
-            entry.status = Status::Paused;
-            self.effects.push(Effect::Pause(entry.id));
+    pub(super) fn start_shown(&mut self, resumes: bool) -> Result<()> {
+        let trained = self.bench.shown.trained.clone().map_err(Error::msg)?;
+        if self.bench.shown.lacks_data {
+            self.start(vec![trained.spec.clone()], resumes)?;
+        } else {
+            self.start_resolved(vec![trained], resumes)?;
         }
+        Ok(())
     }
 
     /// Makes sure that the network on show has a run, and that it is not paused.
     pub(super) fn train_shown(&mut self) -> Result<()> {
-        self.start(self.shown.order.clone(), self.shown.trained.clone().map_err(Error::msg)?, 1);
-        self.is_live = true;
-        let paused = self.runs.selected().filter(|entry| entry.status == Status::Paused).map(|entry| entry.id);
-        self.resume(paused.as_slice());
+        self.start_shown(true)?;
+        self.bench.is_live = true;
         Ok(())
+    }
+
+    /// A run that cannot go on is reported, and does not hold up the others.
+    fn resume(&mut self, ids: &[RunId]) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let mut submissions = Vec::new();
+        let mut outcome = Ok(());
+        self.runs.change(ids, |entry| match entry.submission() {
+            Ok(submission) => {
+                entry.run.take(RunEvent::Status(Status::Queued, None));
+                submissions.push(submission);
+            }
+            Err(error) => outcome = Err(error),
+        });
+        self.effects.push(Effect::Start(submissions));
+        outcome
+    }
+
+    /// Carries on every run that no other program has, and shows `trouble` with any that is not listed.
+    pub fn resume_all(&mut self, trouble: Option<Error>) {
+        let outcome = self.resume(&self.runs.ids_where(|entry| !entry.is_followed));
+        self.settle(trouble.map_or(outcome, Err));
+    }
+
+    pub(super) fn pause_all(&mut self) {
+        let ids = self.runs.ids_where(Entry::is_training);
+        self.bench.postponed.clear();
+        if !ids.is_empty() {
+            self.runs.change(&ids, |entry| entry.run.status = Status::Stopped);
+            self.runs.disturbances += 1;
+            self.effects.push(Effect::Pause(ids));
+        }
     }
 
     /// Trains the network on show if it has no run yet; otherwise pauses or resumes every run.
     pub(super) fn train_or_pause(&mut self) -> Result<()> {
-        let (active, paused) = (self.ids_where(Status::is_active), self.ids_where(|status| *status == Status::Paused));
-        let has_run = |trained: &Trained| {
-            self.runs.with_traits(&trained.traits).is_some_and(|entry| !matches!(entry.status, Status::Failed(_)))
-        };
+        let is_training = self.runs.entries().iter().any(Entry::is_training);
+        let paused = self.runs.ids_where(Entry::is_paused);
+        let own = self.bench.shown.trained.as_ref().ok().and_then(|trained| self.runs.find(trained));
+        let has_run = own.is_some_and(|entry| entry.run.status != Status::Failed);
+        let is_elsewhere = own.is_some_and(|entry| entry.is_followed && !entry.run.status.is_over());
         // Beside a list of unfinished runs, Space is about them.
-        let is_busy = self.view != View::Network && !(active.is_empty() && paused.is_empty());
-        if !self.shown.trained.as_ref().is_ok_and(has_run) && !is_busy {
+        let is_about_list = self.focus.view != View::Network && (is_training || !paused.is_empty());
+        if !has_run && !is_about_list {
             self.train_shown()?;
-        } else if !active.is_empty() {
+        } else if is_training {
             self.pause_all();
         } else if !paused.is_empty() {
-            self.resume(&paused);
+            self.resume(&paused)?;
+        } else if is_elsewhere {
+            self.own_selection()?;
         } else {
-            self.say("this run is over: R trains it again, and E trains it for longer");
+            self.footer.say("this run is over: R trains it again, and E trains it for longer");
         }
         Ok(())
     }
 
-    /// The selected run's seeds, which must be this program's own.
+    /// The selected row's runs, which must be this program's own.
     fn own_selection(&self) -> Result<Vec<RunId>> {
-        let is_elsewhere = self.runs.selected().is_some_and(|entry| matches!(entry.status, Status::Elsewhere(_)));
-        ensure!(
-            !is_elsewhere,
-            "this run belongs to its folder; carry it on with `cnn-tui train --resume FOLDER --steps N`"
-        );
+        if let Some(Entry { run, .. }) = self.runs.selected().filter(|entry| entry.is_followed) {
+            let folder = run.folder.clone().unwrap_or_default();
+            ensure!(!run.status.is_active(), "another program is training this run, in {}", folder.display());
+            bail!("this run belongs to its folder; carry it on with `cnn-tui train --resume {}`", folder.display());
+        }
         self.runs.selected_ids()
     }
 
@@ -95,86 +152,92 @@ impl State {
         if self.runs.selected().is_none() {
             return self.train_or_pause();
         }
-        let mut renewed = Vec::new();
-        for old in self.own_selection()? {
-            // A new id, so that the old worker's last records find no run.
-            let id = self.runs.new_id();
-            let entry = self.runs.get_mut(old).context("the run is gone")?;
-            (entry.id, entry.run.metrics, entry.saved_seconds) = (id, Metrics::default(), 0.0);
-            let traits = entry.run.traits.clone();
-            self.runs.select(Some(&traits));
-            self.effects.push(Effect::Remove(old));
-            renewed.push(id);
-        }
-        self.resume(&renewed);
-        Ok(())
+        let old = self.own_selection()?;
+        self.let_go(&old)?;
+        let renewed = self.runs.renew(&old)?;
+        self.effects.push(Effect::Remove(old));
+        self.resume(&renewed)
     }
 
     pub(super) fn extend(&mut self, steps: Option<u64>) -> Result<()> {
-        let mut ids = self.own_selection()?;
-        ids.retain(|&id| self.runs.get_mut(id).is_some_and(|entry| entry.run.metrics.diverged_at().is_none()));
-        ensure!(!ids.is_empty(), "a run that has diverged cannot go on");
-        for entry in self.runs.entries.iter_mut().filter(|entry| ids.contains(&entry.id)) {
-            let (key, value) = match (entry.run.settings.length, steps) {
-                (Length::Seconds(seconds), None) => ("seconds", (2.0 * seconds).to_string()),
-                (Length::Seconds(_), Some(more)) => {
-                    ("steps", entry.run.metrics.steps().saturating_add(more).to_string())
-                }
-                (Length::Steps(planned), more) => {
-                    ("steps", planned.saturating_add(more.unwrap_or(planned)).to_string())
-                }
-            };
-            entry.run.settings.set(key, &value).map_err(Error::msg)?;
-            entry.order.as_mut().context("the run has no model")?.set_training(key, &value)?;
-            // Its traits stay, so that it is still the run for these settings, and its label does not change.
-            self.effects.push(Effect::Pause(entry.id));
+        let ids = self.own_selection()?;
+        let first = self.runs.selected().context("no run is selected")?;
+        ensure!(!first.run.has_diverged(), "a run that has diverged cannot go on");
+        // One length for the row, so that its seeds stay alike.
+        let row = self.runs.entries().iter().filter(|entry| ids.contains(&entry.id));
+        let length =
+            longer(row.map(|entry| &entry.run).max_by_key(|run| run.metrics.steps()).unwrap_or(&first.run), steps)?;
+        self.runs.change(&ids, |entry| {
+            if let Ok(resolved) = &mut entry.resolved {
+                let mut spec = resolved.spec.clone();
+                spec.set(Setting::Length(length));
+                *resolved = Arc::new(resolved.with_settings_of(&spec));
+                entry.run.replan(length);
+            }
+        });
+        self.resume(&ids)
+    }
+
+    /// Says where runs that are leaving the list stay. Those that could not be kept go only when asked for twice.
+    fn let_go(&mut self, ids: &[RunId]) -> Result<()> {
+        let lost = self.runs.ids_where(|entry| ids.contains(&entry.id) && entry.would_be_lost());
+        if !lost.is_empty() && std::mem::replace(&mut self.runs.spared, lost.clone()) != lost {
+            bail!(
+                "this would lose a run that could not be kept; K saves it elsewhere, and the same key again goes ahead"
+            );
         }
-        self.resume(&ids);
+        let leaving = self.runs.entries().iter().filter(|entry| ids.contains(&entry.id) && entry.is_kept());
+        let folders =
+            leaving.filter(|entry| entry.run.metrics.steps() > 0).filter_map(|entry| entry.run.folder.as_ref());
+        match folders.collect_vec()[..] {
+            [] => {}
+            [folder] => self.footer.say(format!("the run is still in {}", folder.display())),
+            ref several => self.footer.say(format!("{} runs are still in their folders", several.len())),
+        }
         Ok(())
     }
 
-    pub(super) fn delete(&mut self, ids: Vec<RunId>) {
+    pub(super) fn delete(&mut self, mut ids: Vec<RunId>) -> Result<()> {
+        if self.bench.is_scripted {
+            let lost = self.runs.ids_where(Entry::would_be_lost);
+            ids.retain(|id| !lost.contains(id));
+        }
+        self.let_go(&ids)?;
         self.runs.remove(&ids);
-        self.effects.extend(ids.into_iter().map(Effect::Remove));
+        self.effects.push(Effect::Remove(ids));
+        Ok(())
+    }
+
+    pub(super) fn detach(&mut self) -> Result<()> {
+        ensure!(self.bench.postponed.is_empty(), "the data is still loading; press D again when the runs have begun");
+        let is_training = self.runs.entries().iter().any(Entry::is_training);
+        ensure!(is_training, "no run is training, so there is nothing to leave running; Space trains, and q quits");
+        self.effects.push(Effect::Terminal(TerminalEffect::Detach));
+        Ok(())
     }
 
     pub(super) fn ablate(&mut self) -> Result<()> {
-        let toggles = self.shown.network.toggles;
+        let toggles = self.bench.shown.network.toggles;
         let can_zero = toggles[Toggle::Residual as usize].unavailable.is_none();
-        let applies = |toggle: &Toggle| {
-            toggles[*toggle as usize].unavailable.is_none() || *toggle == Toggle::ZeroInit && can_zero
-        };
-        let values = |toggle: Toggle| {
-            let state = toggles[toggle as usize];
-            let usual = state.on != state.is_changed;
-            (toggle.key().to_owned(), format!("{usual},{}", !usual))
-        };
-        let varied = Toggle::ALL.into_iter().filter(applies).map(values).collect_vec();
+        let mut varied = Vec::new();
+        for (toggle, state) in Toggle::ALL.into_iter().zip(toggles) {
+            if state.unavailable.is_none() || toggle == Toggle::ZeroInit && can_zero {
+                let usual = state.on != state.is_changed;
+                varied.push((toggle.key().to_owned(), format!("{usual},{}", !usual)));
+            }
+        }
         ensure!(!varied.is_empty(), "no toggle has anything to act on in this network");
-        self.vary(varied, None)
+        self.vary(&varied, 1)
     }
 
-    pub fn vary(&mut self, mut varied: Vec<(String, String)>, seeds: Option<u16>) -> Result<()> {
-        let written = varied.extract_if(.., |(key, _)| key == "seeds").last().map(|(_, count)| count.parse::<u16>());
-        let seeds = match written.or(seeds.map(Ok)).unwrap_or(Ok(1)) {
-            Ok(seeds @ 1..) => seeds,
-            _ => bail!("seeds is a count, from 1 to 1,000"),
-        };
-        let orders = self.shown.order.sweep(&varied, seeds.into())?;
-        let trained: Vec<Trained> =
-            orders.iter().map(|order| Trained::new(order, self.data_shape(order), self.edits)).try_collect()?;
-        // A toggle with nothing to act on makes two combinations the same run.
-        let runs =
-            orders.into_iter().zip(trained).unique_by(|(_, trained)| format!("{:?}", trained.traits)).collect_vec();
-        let (count, first) = (runs.len(), runs.first().map(|(_, trained)| trained.traits.clone()));
-        runs.into_iter().for_each(|(order, trained)| self.start(order, trained, count));
-        self.runs.select(first.as_ref());
-        self.is_live = true;
-        if self.view != View::Diagnose {
-            self.go_to(View::Runs);
+    pub fn vary(&mut self, varied: &[(String, String)], seeds: u16) -> Result<()> {
+        let count = self.start(self.bench.shown.spec.sweep(varied, seeds.into())?, false)?;
+        self.bench.is_live = true;
+        if self.focus.view != View::Diagnose {
+            self.focus.go_to(View::Runs);
         }
         if self.course.is_none() {
-            self.say(format!("started {}", text::counted(count, "run")));
+            self.footer.say(format!("started {}", text::counted(count, "run")));
         }
         Ok(())
     }
@@ -182,19 +245,44 @@ impl State {
     /// Shows the selected run's network and settings.
     pub(super) fn take_settings(&mut self) -> Result<()> {
         let entry = self.runs.selected().context("there is no run to take settings from")?;
-        let (order, traits) =
-            (entry.order.clone().context("this run's model cannot be opened from here")?, entry.run.traits.clone());
+        let spec = entry.submission()?.run.spec.clone();
+        let id = entry.id;
         let label = entry.run.label.clone();
-        if order.model.location == self.shown.order.model.location {
-            self.edits = traits.values.get("edit").and_then(|edit| edit.parse().ok()).unwrap_or(0);
-            self.show(order)?;
+        if spec.model.location == self.bench.shown.spec.model.location {
+            self.show(spec)?;
         } else {
-            self.open(order)?;
+            self.open(spec)?;
         }
-        self.runs.select(Some(&traits));
-        if self.focus == Pane::Runs {
-            self.say(format!("the network and settings are now those of {label}"));
+        self.runs.select(Some(id));
+        if self.focus.pane == Pane::Runs {
+            self.footer.say(format!("the network and settings are now those of {label}"));
         }
         Ok(())
+    }
+
+    pub(super) fn run_event(&mut self, id: RunId, event: RunEvent) -> Result<()> {
+        let mut outcome = Ok(());
+        let is_listed = self.runs.entries().iter().any(|entry| entry.id == id);
+        match &event {
+            RunEvent::Loading(fraction) => self.footer.loading = *fraction,
+            RunEvent::Note(note) => self.footer.add(note),
+            RunEvent::Status(_, Some(reason)) if is_listed => outcome = Err(Error::msg(reason.clone())),
+            _ => {}
+        }
+        self.runs.take(id, event);
+        outcome
+    }
+}
+
+/// The length of `run` with `steps` more, or as long again.
+fn longer(run: &Run, steps: Option<u64>) -> Result<Length> {
+    let (key, amount) = match (run.settings.length, steps) {
+        (Length::Seconds(seconds), None) => ("seconds", 2.0 * seconds),
+        (Length::Seconds(_), Some(more)) => ("steps", run.metrics.steps() as f64 + more as f64),
+        (Length::Steps(planned), more) => ("steps", planned as f64 + more.unwrap_or(planned) as f64),
+    };
+    match Setting::parse(key, &amount.to_string()).map_err(Error::msg)? {
+        Setting::Length(length) => Ok(length),
+        _ => bail!("{key} is no length"),
     }
 }

@@ -1,10 +1,13 @@
 //! `cnn-tui diff`
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::options::{ModelOptions, model_argument};
 use super::output::TableOptions;
-use crate::model::{Order, Use};
+use crate::graph::Graph;
+use crate::model::{RunSpec, Use};
 use crate::report::diff;
 use crate::run::assignment;
 
@@ -25,22 +28,28 @@ pub struct Diff {
     options: ModelOptions,
 }
 
+/// One side's title and graph, with its `own` changes.
+fn side(spec: &RunSpec, other: &RunSpec, own: &[(String, String)]) -> Result<(String, Arc<Graph>)> {
+    let mut spec = spec.clone();
+    // A knob that only the other model has is meant for that one.
+    spec.options.set.retain(|key, _| spec.model.has_knob(key) || !other.model.has_knob(key));
+    for (key, value) in own {
+        spec.assign(key, value)?;
+    }
+    let network = spec.model.build(&spec.options, None, Use::Showing)?;
+    let changes: String = spec.options.set.iter().map(|(key, value)| format!(" {key}={value}")).collect();
+    Ok((crate::text::plain(&(spec.model.title(&network) + &changes)).into_owned(), network.graph))
+}
+
 impl Diff {
     pub fn run(self) -> Result<()> {
-        let orders = [self.options.open(&self.first)?, self.options.open(&self.second)?];
-        let side = |order: &Order, other: &Order, own: &[(String, String)]| {
-            // A knob that only the other model has is meant for that one.
-            let mut options = order.options.clone();
-            options.set.retain(|key, _| order.model.has_knob(key) || !other.model.has_knob(key));
-            own.iter().try_for_each(|(key, value)| options.assign(key, value)).map_err(anyhow::Error::msg)?;
-            let network = order.model.build(&options, None, Use::Showing)?;
-            let changes: String = options.set.iter().map(|(key, value)| format!(" {key}={value}")).collect();
-            anyhow::Ok((crate::text::plain(&(order.model.title(&network) + &changes)).into_owned(), network.graph))
-        };
-        let (first, second) = (side(&orders[0], &orders[1], &self.set_a)?, side(&orders[1], &orders[0], &self.set_b)?);
-        let rows = diff::rows([&first.1, &second.1]);
-        let title = format!("A  {}  {}\nB  {}  {}\n\n", first.0, first.1.input(), second.0, second.1.input());
-        let json = || serde_json::json!({ "models": [&first.0, &second.0], "stages": rows });
-        self.table.print(&diff::table(&rows, self.table.numbers()), [&title, ""], json)
+        let first = self.options.open(&self.first)?;
+        let second = self.options.open(&self.second)?;
+        let (title_a, graph_a) = side(&first, &second, &self.set_a)?;
+        let (title_b, graph_b) = side(&second, &first, &self.set_b)?;
+        let rows = diff::rows([&graph_a, &graph_b]);
+        let heading = format!("A  {title_a}  {}\nB  {title_b}  {}\n\n", graph_a.input(), graph_b.input());
+        let json = || serde_json::json!({ "models": [&title_a, &title_b], "stages": rows });
+        self.table.print(&diff::table(&rows, self.table.numbers()), [&heading, ""], json)
     }
 }

@@ -1,17 +1,18 @@
 //! `cnn-tui [MODEL]`: the explorer.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 
 use super::options::{ModelOptions, SweepOptions, TrainingOptions, model_argument};
 use super::predict::PictureOptions;
-use super::{Signalled, output};
-use crate::app::{Action, Event, Found, RunEvent, RunId, State, View};
-use crate::formats::check_writable;
-use crate::model::{DEFAULT_MODEL, Order, Use};
-use crate::run::{Run, Settings};
-use crate::runtime::{Keeping, Runtime, read_runs};
-use crate::terminal;
-use crate::train::{Manifest, claim_folder};
+use super::{Signalled, output, watching};
+use crate::app::{Action, Entry, State, View};
+use crate::model::{DEFAULT_MODEL, Use};
+use crate::run::DataSource;
+use crate::runtime::{Arrangements, Comeback, Runtime, found};
+use crate::store::outputs::Outputs;
+use crate::store::{Listing, Naming, Root, StateFolder, list_runs};
+use crate::terminal::{self, Exit};
+use crate::text;
 use crate::ui::Look;
 
 #[derive(clap::Args)]
@@ -22,13 +23,37 @@ pub struct ScreenOptions {
 }
 
 impl ScreenOptions {
-    pub fn show(&self, state: State, keeping: Keeping, begin: impl FnOnce(&mut Runtime)) -> Result<()> {
+    pub fn show(
+        &self,
+        mut state: State,
+        arrangements: Arrangements,
+        begin: impl FnOnce(&mut Runtime, &State),
+    ) -> Result<()> {
         let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let has_true_colour =
             std::env::var("COLORTERM").is_ok_and(|value| ["truecolor", "24bit"].contains(&value.as_str()));
         let look = Look { is_ascii: self.ascii || !output::is_utf8_locale(), has_colour, has_true_colour };
-        terminal::explore(state, look, keeping, begin)?
-            .map_or(Ok(()), |signal| Err(anyhow::Error::msg(Signalled { signal, advice: None })))
+        let exit = terminal::explore(&mut state, look, arrangements, begin)?;
+        let advice = parting_words(&state, exit);
+        if let Exit::Signal(signal) = exit {
+            return Err(Error::msg(Signalled { signal, advice }));
+        }
+        if let Some(advice) = advice {
+            output::note(&advice);
+        }
+        Ok(())
+    }
+}
+
+fn parting_words(state: &State, exit: Exit) -> Option<String> {
+    let is_unfinished = |entry: &&Entry| !entry.is_followed && entry.is_kept() && !entry.run.status.is_over();
+    let count = state.runs.entries().iter().filter(is_unfinished).count();
+    let runs = text::counted(count, "unfinished run");
+    match exit {
+        Exit::Detached => Some("the runs go on; `cnn-tui --continue` shows them".to_owned()),
+        Exit::Quit | Exit::Signal(_) => {
+            (count > 0).then(|| format!("{runs} kept; come back with `cnn-tui --continue`"))
+        }
     }
 }
 
@@ -36,6 +61,9 @@ impl ScreenOptions {
 #[command(mut_arg("model", model_argument))]
 pub struct Explore {
     model: Option<String>,
+    /// Come back to the explorer as it was left, with its kept runs paused
+    #[arg(long = "continue", conflicts_with_all = ["model", "resume", "out", "save", "vary", "seeds", "ModelOptions", "TrainingOptions"])]
+    continues: bool,
     /// Look inside the network with this photo
     #[arg(long, value_name = "FILE")]
     image: Option<std::path::PathBuf>,
@@ -53,61 +81,80 @@ pub struct Explore {
 
 impl Explore {
     pub fn run(self) -> Result<()> {
-        self.sweep.save.iter().try_for_each(|path| check_writable(path))?;
-        let mut keeping = Keeping { out: self.sweep.out.clone(), save: self.sweep.save.clone(), ..Keeping::default() };
-        let state = match &self.sweep.resume {
-            Some(folder) => self.resumed(folder, &mut keeping)?,
-            None => self.fresh()?,
+        let site = self.sweep.site()?;
+        let state_folder = StateFolder::of_user();
+        let mut state = if self.continues {
+            Comeback::find(state_folder.as_ref().context("there is no home folder, so nothing was kept")?).restore()?
+        } else if !self.sweep.resume.is_empty() {
+            self.resumed()?
+        } else {
+            self.fresh()?
         };
-        terminal::check()?;
-        keeping.out.iter().try_for_each(|path| claim_folder(path))?;
-        self.screen.show(state, keeping, |runtime| runtime.adjustments = self.pictures.adjustments())
-    }
-
-    fn fresh(&self) -> Result<State> {
-        let order = Order {
-            training: self.training.overrides(),
-            ..self.options.open(self.model.as_deref().unwrap_or(DEFAULT_MODEL))?
-        };
-        match order.training.get("data").filter(|data| **data != Settings::default().data) {
-            Some(data) => ensure!(
-                std::path::Path::new(data).exists(),
-                "there is no data at {data}; give `shapes`, or the path of a file or folder"
-            ),
-            None => drop(order.model.build(&order.options, None, Use::Showing)?),
-        }
-        let mut state = State::new(order)?;
         for file in self.image.iter().chain(&self.pictures.labels) {
             ensure!(file.is_file(), "there is no file {}", file.display());
         }
-        state.inside.labels = self.pictures.labels.clone();
-        self.image.iter().for_each(|file| state.perform(Action::Image { file: Some(file.clone()) }));
+        state.inspector.labels.clone_from(&self.pictures.labels);
+        if self.image.is_some() {
+            state.perform(Action::Image { file: self.image.clone() });
+        }
+        terminal::check()?;
+        let out = self.sweep.out.as_ref().map(|path| Root::claim(path, Naming::Numbered)).transpose()?;
+        let arrangements = Arrangements { site, state: state_folder, out, adjustments: self.pictures.adjustments() };
+        self.screen.show(state, arrangements, |runtime, state| {
+            runtime.keep_diary(self.continues);
+            runtime.follow_busy_runs(state);
+        })
+    }
+
+    /// Fails now, rather than when the run has ended, if its weights could not be saved.
+    fn check_save(&self, state: &State, runs: usize) -> Result<()> {
+        let Some(path) = &self.sweep.save else { return Ok(()) };
+        ensure!(runs == 1, "--save takes one run's weights; for a sweep, give --out FOLDER");
+        let trained = state.bench.shown.trained.clone().map_err(Error::msg)?;
+        let mut outputs = Outputs::default();
+        outputs.spare_run(&trained);
+        outputs.check_weights(path, &trained.network)
+    }
+
+    fn fresh(&self) -> Result<State> {
+        let spec = self.training.apply(self.options.open(self.model.as_deref().unwrap_or(DEFAULT_MODEL))?);
+        match spec.data().and_then(DataSource::path) {
+            Some(data) => ensure!(
+                data.exists(),
+                "there is no data at {}; give `shapes`, or the path of a file or folder",
+                data.display()
+            ),
+            None => drop(spec.model.build(&spec.options, None, Use::Showing)?),
+        }
+        let runs = spec.sweep(&self.sweep.vary, self.sweep.seeds.into())?.len();
+        let mut state = State::new(spec)?;
+        self.check_save(&state, runs)?;
+        state.runs.unclaimed_save.clone_from(&self.sweep.save);
         if self.sweep.vary.is_empty() && self.sweep.seeds == 1 {
             state.follow_change();
         } else {
-            ensure!(self.sweep.save.is_none(), "--save takes one run's weights; for a sweep, give --out FOLDER");
-            state.vary(self.sweep.vary.clone(), Some(self.sweep.seeds))?;
+            state.vary(&self.sweep.vary, self.sweep.seeds)?;
         }
         Ok(state)
     }
 
-    fn resumed(&self, folder: &std::path::PathBuf, keeping: &mut Keeping) -> Result<State> {
-        let (more, mut found) = (self.training.overrides(), Vec::new());
-        self.sweep.check_resume(&self.options, &more)?;
-        for (id, (path, run)) in (0 as RunId..).zip(read_runs(std::slice::from_ref(folder))?) {
-            let order = Manifest::read(&path)?.order(&path, &more)?;
-            let settings = run.settings.clone().with(&more).map_err(anyhow::Error::msg)?;
-            found.push(Found { id, run: Run { metrics: Default::default(), settings, ..run }, order: Some(order) });
-            keeping.resumed.insert(id, path);
+    fn resumed(&self) -> Result<State> {
+        let changes = self.training.changes_on_resuming(&self.options)?;
+        let Listing { runs, mut damaged } = list_runs(&self.sweep.resume)?;
+        let mut runs = found(runs, 0, &changes, true);
+        damaged.extend(runs.iter().filter_map(|run| run.resolved.clone().err()).map(Error::msg));
+        let Some(first) = runs.iter().find_map(|run| run.resolved.as_ref().ok()) else {
+            watching::fail_with(damaged)?;
+            anyhow::bail!("{} holds no run; `train --out FOLDER` makes one", self.sweep.resume[0].display());
+        };
+        let mut state = State::new(first.spec.clone())?;
+        self.check_save(&state, runs.len())?;
+        if self.sweep.save.is_some() {
+            runs[0].save.clone_from(&self.sweep.save);
         }
-        let mut state =
-            State::new(found[0].order.clone().unwrap_or(Order::new(crate::model::Model::open(DEFAULT_MODEL, None)?)))?;
-        for found in found {
-            let id = found.id;
-            state.update(Event::Found(Box::new(found)));
-            state.update(Event::Run(id, RunEvent::Stopped(Ok(false))));
-        }
-        [Action::View { view: View::Runs }, Action::Train].into_iter().try_for_each(|action| state.act(action))?;
+        state.take_over(runs);
+        state.perform(Action::View { view: View::Runs });
+        state.resume_all(damaged.into_iter().next());
         Ok(state)
     }
 }

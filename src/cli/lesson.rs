@@ -8,9 +8,10 @@ use anyhow::{Result, ensure};
 use super::explore::ScreenOptions;
 use super::output;
 use crate::app::{Lesson, State};
-use crate::model::{DEFAULT_MODEL, Model, Order};
+use crate::model::{DEFAULT_MODEL, Model, RunSpec};
 use crate::report::table::Table;
-use crate::runtime::{Keeping, check_lesson, open_lesson};
+use crate::runtime::{Arrangements, check_lesson, open_lesson};
+use crate::store::StateFolder;
 use crate::text;
 
 #[derive(clap::Args)]
@@ -26,7 +27,7 @@ pub struct Learn {
 }
 
 fn blank_state() -> Result<State> {
-    State::new(Order::new(Model::open(DEFAULT_MODEL, None)?))
+    State::new(RunSpec::new(Model::open(DEFAULT_MODEL, None)?))
 }
 
 impl Learn {
@@ -44,8 +45,9 @@ impl Learn {
             }
             (Some(lesson), false) => {
                 let mut state = blank_state()?;
-                state.begin_lesson(lesson);
-                self.screen.show(state, Keeping::default(), |_| {})
+                state.begin_lesson(lesson, 0);
+                let arrangements = Arrangements { state: StateFolder::of_user(), ..Arrangements::default() };
+                self.screen.show(state, arrangements, |runtime, _| runtime.keep_diary(false))
             }
             (Some(lesson), true) => check(&[lesson]),
             (None, true) => check(&Lesson::built_in().iter().cloned().map(Arc::new).collect::<Vec<_>>()),
@@ -60,8 +62,10 @@ fn check(lessons: &[Arc<Lesson>]) -> Result<()> {
         check_lesson(blank_state()?, lesson.clone(), |course, fault| {
             let seconds = std::mem::replace(&mut began, Instant::now()).elapsed().as_secs_f64();
             let verdict = if fault.is_some() { "FAIL" } else { "ok" };
-            fault.iter().for_each(|fault| output::note(&fault.to_string()));
-            failed += usize::from(fault.is_some());
+            if let Some(fault) = fault {
+                output::note(&fault.to_string());
+                failed += 1;
+            }
             output::print_text(&format!(
                 "{verdict:<4} {} {}  {seconds:.1} s  {}\n",
                 lesson.name,

@@ -11,9 +11,12 @@ mod predict;
 mod results;
 mod runs;
 mod search;
+mod signals;
 mod summary;
+mod sweep;
 mod train;
 mod waiting;
+mod watching;
 
 use std::process::ExitCode;
 
@@ -93,7 +96,8 @@ pub fn command() -> clap::Command {
 
 /// One page for all the commands, so that it installs as one file.
 fn manual() -> Result<Vec<u8>> {
-    let (mut page, mut whole) = (Vec::new(), command().disable_help_subcommand(true));
+    let mut page = Vec::new();
+    let mut whole = command().disable_help_subcommand(true);
     whole.build();
     let top = clap_mangen::Man::new(whole.clone());
     top.render_title(&mut page)?;
@@ -104,8 +108,8 @@ fn manual() -> Result<Vec<u8>> {
     for command in whole.get_subcommands() {
         let mut options = Vec::new();
         clap_mangen::Man::new(command.clone()).render_options_section(&mut options)?;
-        let (name, about) =
-            (command.get_name().to_uppercase(), command.get_about().map(ToString::to_string).unwrap_or_default());
+        let name = command.get_name().to_uppercase();
+        let about = command.get_about().map(ToString::to_string).unwrap_or_default();
         page.extend(
             format!(".SH \"CNN-TUI {name}\"\n{about}\n{}", String::from_utf8(options)?.replace("\n.SH ", "\n.SS "))
                 .bytes(),
@@ -116,9 +120,12 @@ fn manual() -> Result<Vec<u8>> {
 
 /// The status is 0 for success, 1 for bad input and 2 for bad usage.
 pub fn main() -> ExitCode {
+    signals::survive_size_limit();
     let Err(error) = Arguments::parse().run().or_else(output::ignore_closed_pipe) else { return ExitCode::SUCCESS };
     if let Some(Signalled { signal, advice }) = error.downcast_ref() {
-        advice.iter().for_each(|advice| output::note(advice));
+        if let Some(advice) = advice {
+            output::note(advice);
+        }
         return ExitCode::from(128 + *signal as u8);
     }
     // A mistake in a file starts with its place, which editors can jump to.

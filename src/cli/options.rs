@@ -3,14 +3,15 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use anyhow::Result;
-use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
+use anyhow::{Context, Error, Result, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, StringValueParser, TypedValueParser};
 use clap::{Args, ValueHint};
 
 use crate::graph::Shape;
-use crate::model::{Form, Model, Options, Order};
+use crate::model::{Form, Model, RunSpec};
 use crate::preset;
-use crate::run::{Overrides, Settings, assignment};
+use crate::run::{Setting, assignment};
+use crate::schedule::Site;
 
 /// Takes any text, but lets a shell complete the presets' names.
 #[derive(Clone)]
@@ -44,7 +45,7 @@ pub fn model_argument(arg: clap::Arg) -> clap::Arg {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Model options")]
 pub struct ModelOptions {
-    /// A knob of the preset, `classes`, or a toggle: residual, bn, zero_init, dropout
+    /// A knob of the preset, `classes`, a toggle (residual, bn, zero_init, dropout) or a training option
     #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     set: Vec<(String, String)>,
     /// The input size
@@ -62,108 +63,140 @@ pub struct ModelOptions {
 }
 
 impl ModelOptions {
-    fn is_given(&self) -> bool {
-        !self.set.is_empty() || self.input.is_some() || self.mini || self.full || self.weights.is_some()
-    }
-
-    pub fn open(&self, model: &str) -> Result<Order> {
-        let form = self.mini.then_some(Form::Mini).or(self.full.then_some(Form::Full));
-        let input = self.input.as_deref().map(Shape::parse_input).transpose().map_err(anyhow::Error::msg)?;
-        let mut options = Options { form, input, set: Overrides::new() };
-        self.set.iter().try_for_each(|(key, value)| options.assign(key, value)).map_err(anyhow::Error::msg)?;
-        Ok(Order { options, ..Order::new(Model::open(model, self.weights.as_deref())?) })
+    pub fn open(&self, model: &str) -> Result<RunSpec> {
+        let input = self.input.as_deref().map(Shape::parse_input).transpose().map_err(Error::msg)?;
+        let mut spec = RunSpec::new(Model::open(model, self.weights.as_deref())?);
+        spec.options.form = self.mini.then_some(Form::Mini).or(self.full.then_some(Form::Full));
+        spec.options.input = input;
+        for (key, value) in &self.set {
+            spec.assign(key, value)?;
+        }
+        Ok(spec)
     }
 }
 
-/// Checks a value as the setting of that name would, so that a wrong one is a usage error.
-fn setting(key: &'static str) -> impl Fn(&str) -> Result<String, String> + Clone {
-    move |value| Settings::default().set(key, value).map(|()| value.to_owned())
+/// Reads a value as the setting of that name, so that a wrong one is a usage error.
+pub fn setting(key: &'static str) -> impl Fn(&str) -> Result<Setting, String> + Clone {
+    move |value| Setting::parse(key, value)
+}
+
+/// [`setting`], for one whose words a shell can complete.
+fn word(key: &'static str) -> impl TypedValueParser<Value = Setting> {
+    PossibleValuesParser::new(Setting::choices(key)).try_map(move |value| Setting::parse(key, &value))
 }
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Training options (the preset's recipe gives the defaults)")]
 pub struct TrainingOptions {
     /// `shapes`, an .npz file, or a folder of IDX files, CIFAR files or class folders
-    #[arg(long, value_name = "shapes|PATH", value_hint = ValueHint::AnyPath)]
-    data: Option<String>,
+    #[arg(long, value_name = "shapes|PATH", value_hint = ValueHint::AnyPath, value_parser = setting("data"))]
+    data: Option<Setting>,
     /// Train for this many steps
     #[arg(long, value_name = "N", value_parser = setting("steps"), conflicts_with = "seconds")]
-    steps: Option<String>,
+    steps: Option<Setting>,
     /// Train for this long
     #[arg(long, value_name = "S", value_parser = setting("seconds"))]
-    seconds: Option<String>,
+    seconds: Option<Setting>,
     /// Samples in each step
     #[arg(long, value_name = "N", value_parser = setting("batch"))]
-    batch: Option<String>,
+    batch: Option<Setting>,
     /// Decides the starting weights, the batches and dropout
     #[arg(long, value_name = "N", value_parser = setting("seed"))]
-    seed: Option<String>,
+    seed: Option<Setting>,
     /// Threads for each run [default: up to 4]
     #[arg(long, value_name = "N", value_parser = setting("threads"))]
-    threads: Option<String>,
+    threads: Option<Setting>,
     /// Where to train
     #[arg(long, value_name = "auto|cpu|cuda[:N]", value_parser = setting("device"))]
-    device: Option<String>,
+    device: Option<Setting>,
     /// Naming one drops the recipe's decay, schedule, warm-up and clipping
-    #[arg(long, value_parser = Settings::choices("optimizer").to_vec(), ignore_case = true)]
-    optimizer: Option<String>,
+    #[arg(long, value_parser = word("optimizer"), ignore_case = true)]
+    optimizer: Option<Setting>,
     /// The learning rate
     #[arg(long, value_name = "RATE", value_parser = setting("lr"))]
-    lr: Option<String>,
+    lr: Option<Setting>,
     /// SGD's momentum, or Adam's first beta [default: 0.9]
     #[arg(long, value_name = "M", value_parser = setting("momentum"))]
-    momentum: Option<String>,
+    momentum: Option<Setting>,
     /// L2 for sgd and adam, decoupled for adamw
     #[arg(long, value_name = "D", value_parser = setting("weight_decay"))]
-    weight_decay: Option<String>,
+    weight_decay: Option<Setting>,
     /// How the rate changes after the warm-up
-    #[arg(long, value_parser = Settings::choices("schedule").to_vec(), ignore_case = true)]
-    schedule: Option<String>,
+    #[arg(long, value_parser = word("schedule"), ignore_case = true)]
+    schedule: Option<Setting>,
     /// Raise the rate linearly over this many steps
     #[arg(long, value_name = "STEPS", value_parser = setting("warmup"))]
-    warmup: Option<String>,
+    warmup: Option<Setting>,
     /// Scale the gradient down to this norm; 0 never does
     #[arg(long, value_name = "NORM", value_parser = setting("clip"))]
-    clip: Option<String>,
+    clip: Option<Setting>,
     /// Steps between validations; 0 validates only at the end
     #[arg(long, value_name = "N", value_parser = setting("eval_every"))]
-    eval_every: Option<String>,
+    eval_every: Option<Setting>,
     /// Mirror half of the training images
     #[arg(long)]
     flip: bool,
     /// Shift training images at random by up to this many pixels
     #[arg(long, value_name = "PIXELS", value_parser = setting("crop"), num_args = 0..=1, default_missing_value = "4")]
-    crop: Option<String>,
+    crop: Option<Setting>,
 }
 
 impl TrainingOptions {
-    pub fn overrides(&self) -> Overrides {
-        let flip = self.flip.then(|| true.to_string());
-        let values = [
-            &self.data,
-            &self.steps,
-            &self.seconds,
-            &self.batch,
-            &self.seed,
-            &self.threads,
-            &self.device,
-            &self.optimizer,
-            &self.lr,
-            &self.momentum,
-            &self.weight_decay,
-            &self.schedule,
-            &self.warmup,
-            &self.clip,
-            &self.eval_every,
-            &flip,
-            &self.crop,
-        ];
-        Settings::KEYS
-            .into_iter()
-            .zip(values)
-            .filter_map(|(key, value)| Some((key.to_owned(), value.clone()?)))
-            .collect()
+    fn given(&self) -> Vec<Setting> {
+        let Self {
+            data,
+            steps,
+            seconds,
+            batch,
+            seed,
+            threads,
+            device,
+            optimizer,
+            lr,
+            momentum,
+            weight_decay,
+            schedule,
+            warmup,
+            clip,
+            eval_every,
+            flip,
+            crop,
+        } = self.clone();
+        let flip = flip.then_some(Setting::Flip(true));
+        let tuning = [optimizer, lr, momentum, weight_decay, schedule, warmup, clip];
+        let others = [data, steps, seconds, batch, seed, threads, device, eval_every, flip, crop];
+        tuning.into_iter().chain(others).flatten().collect()
     }
+
+    pub fn apply(&self, mut spec: RunSpec) -> RunSpec {
+        for setting in self.given() {
+            spec.set(setting);
+        }
+        spec
+    }
+
+    /// A resumed run must stay the same run: only its length and where it runs may change.
+    pub fn changes_on_resuming(&self, options: &ModelOptions) -> Result<Vec<Setting>> {
+        let refusal = "--resume takes the settings from the folder; only --steps, --seconds, --threads and --device may change, and --data if it has moved";
+        let ModelOptions { set, input, mini, full, weights } = options;
+        ensure!(input.is_none() && !mini && !full && weights.is_none(), refusal);
+        let mut changes = Vec::new();
+        for (key, value) in set {
+            let key = key.strip_prefix(Setting::PREFIX).unwrap_or(key);
+            ensure!(Setting::KEYS.contains(&key), refusal);
+            changes.push(Setting::parse(key, value).map_err(Error::msg)?);
+        }
+        changes.extend(self.given());
+        ensure!(changes.iter().all(Setting::may_change_on_resuming), refusal);
+        Ok(changes)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum On {
+    Local,
+    /// As one job array
+    Slurm,
 }
 
 #[derive(Args, Clone)]
@@ -175,26 +208,36 @@ pub struct SweepOptions {
     /// Repeat each run with this many seeds
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
     pub seeds: u16,
-    /// Write the final weights as safetensors
+    /// Write the final weights, as .safetensors or .onnx
     #[arg(long, value_name = "FILE")]
     pub save: Option<PathBuf>,
-    /// Write a run folder: settings, metrics, TensorBoard events and checkpoints
+    /// Write a run folder: settings, metrics, TensorBoard events and checkpoints. The same command carries it on
     #[arg(long, value_name = "FOLDER")]
     pub out: Option<PathBuf>,
     /// Carry on the runs in a folder; --steps makes them longer
     #[arg(long, value_name = "FOLDER", conflicts_with_all = ["out", "vary", "seeds", "model"])]
-    pub resume: Option<PathBuf>,
+    pub resume: Vec<PathBuf>,
+    /// Where the runs go
+    #[arg(long, default_value = "local")]
+    on: On,
+    /// Options for sbatch, as in --sbatch="--partition=gpu --gres=gpu:1"
+    #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true)]
+    sbatch: Vec<String>,
 }
 
 impl SweepOptions {
-    /// A resumed run must stay the same run: only its length and where it runs may change.
-    pub fn check_resume(&self, options: &ModelOptions, training: &Overrides) -> Result<()> {
-        let may_change = ["steps", "seconds", "threads", "device", "data"];
-        let is_same_run = !options.is_given() && training.keys().all(|key| may_change.contains(&key.as_str()));
-        anyhow::ensure!(
-            is_same_run,
-            "--resume takes the settings from the folder; only --steps, --seconds, --threads and --device may change, and --data if it has moved"
+    pub fn site(&self) -> Result<Site> {
+        let mut options = Vec::new();
+        for text in &self.sbatch {
+            options.extend(shlex::split(text).context("--sbatch has a quote that is not closed")?);
+        }
+        ensure!(
+            self.on == On::Slurm || self.sbatch.is_empty(),
+            "--sbatch is for runs that go to Slurm; add --on slurm"
         );
-        Ok(())
+        Ok(match self.on {
+            On::Local => Site::Local,
+            On::Slurm => Site::Slurm(options),
+        })
     }
 }

@@ -76,6 +76,11 @@ pub fn note(line: &str) {
     let _ = writeln!(std::io::stderr(), "{}", readable(line, std::io::stderr().is_terminal()));
 }
 
+/// A note on what is being done, which may hold a user's text.
+pub fn remark(text: &str) {
+    note(&format!("note: {}", text::plain(text)));
+}
+
 fn readable(text: &str, is_terminal: bool) -> String {
     if is_terminal && !is_utf8_locale() {
         text.chars().map(|c| text::ascii(c).unwrap_or(c)).collect()

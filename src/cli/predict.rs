@@ -102,8 +102,9 @@ fn is_array(path: &Path) -> bool {
 
 impl Predict {
     pub fn run(self) -> Result<()> {
-        let order = self.options.open(&self.model)?;
-        let (model, network) = (&order.model, order.model.build(&order.options, None, Use::Showing)?);
+        let spec = self.options.open(&self.model)?;
+        let model = &spec.model;
+        let network = model.build(&spec.options, None, Use::Showing)?;
         let mut engine = predict::classifier(model, &network, BATCH, self.threads.map(usize::from))?;
         let graph = &network.graph;
         let preprocessing = predict::preprocessing(model, graph, &self.pictures.adjustments())?;

@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::output;
-use crate::formats::{check_writable, write_bytes, write_text};
-use crate::report::charts::{self, Along, CurveOptions, Measure, Metric, Price};
+use crate::disk::write_bytes;
+use crate::report::charts::{self, Along, CostAxis, CurveOptions, Measure, Metric};
+use crate::report::figure;
 use crate::report::numbers::Numbers;
 use crate::report::plot::Plot;
-use crate::report::{figure, runs};
+use crate::report::runs::{self, Group};
 use crate::run::Run;
+use crate::store::outputs::{Kind, Outputs};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::ValueEnum)]
 enum Format {
@@ -69,56 +71,64 @@ pub struct ResultOptions {
 }
 
 impl ResultOptions {
-    fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.curves, &self.stats, &self.figure].into_iter().flatten()
-    }
-
     pub fn is_text(&self) -> bool {
         self.format.unwrap_or_default() == Format::Text
     }
 
     pub fn is_given(&self) -> bool {
-        self.format.is_some() || self.files().next().is_some()
+        self.format.is_some() || self.curves.is_some() || self.stats.is_some() || self.figure.is_some()
     }
 
-    fn plot(&self, runs: &[&Run]) -> Plot {
-        let groups = charts::groups(runs);
+    fn plot(&self, groups: &[Group<'_>]) -> Plot {
         let curves = |metric| {
             CurveOptions { metric, along: self.along, is_log: self.log, ..Default::default() }
-                .plot(&groups, figure::POINTS)
+                .plot(groups, figure::POINTS)
         };
         match self.chart {
             Chart::Loss => curves(Metric::Loss),
             Chart::ValLoss => curves(Metric::ValLoss),
             Chart::Accuracy => curves(Metric::Accuracy),
             Chart::ValAccuracy => curves(Metric::ValAccuracy),
-            Chart::Macs => charts::scatter(&groups, Price::Macs),
-            Chart::Params => charts::scatter(&groups, Price::Params),
-            Chart::Time => charts::scatter(&groups, Price::Time),
-            Chart::Gradient => charts::by_depth(&groups, Measure::Gradient, Some(0)),
-            Chart::Spread => charts::by_depth(&groups, Measure::Spread, Some(0)),
-            Chart::Dead => charts::by_depth(&groups, Measure::Dead, None),
+            Chart::Macs => charts::scatter(groups, CostAxis::Macs),
+            Chart::Params => charts::scatter(groups, CostAxis::Params),
+            Chart::Time => charts::scatter(groups, CostAxis::Time),
+            Chart::Gradient => charts::by_depth(groups, Measure::Gradient, Some(0)),
+            Chart::Spread => charts::by_depth(groups, Measure::Spread, Some(0)),
+            Chart::Dead => charts::by_depth(groups, Measure::Dead, None),
         }
     }
 
     /// Fails before training, rather than after, if a file cannot be written.
-    pub fn check(&self) -> Result<()> {
-        self.figure.as_deref().map(figure::is_png).transpose()?;
-        self.files().try_for_each(|path| check_writable(path))
+    pub fn check(&self, outputs: &mut Outputs) -> Result<()> {
+        if let Some(path) = &self.figure {
+            figure::is_png(path)?;
+            outputs.check(path, Kind::Figure)?;
+        }
+        for path in self.curves.iter().chain(&self.stats) {
+            outputs.check(path, Kind::Table)?;
+        }
+        Ok(())
     }
 
     /// The files come first, so that a reader who stops early, as `head` does, loses none of them.
     pub fn deliver(&self, runs: &[&Run]) -> Result<()> {
-        self.curves.iter().try_for_each(|path| write_text(path, &runs::curves(runs).to_csv()))?;
-        self.stats.iter().try_for_each(|path| write_text(path, &runs::statistics(runs).to_csv()))?;
-        self.figure.iter().try_for_each(|path| write_bytes(path, figure::bytes(&self.plot(runs), path)?))?;
-        let table = |numbers| runs::table(runs, numbers);
+        let groups = runs::groups(runs);
+        if let Some(path) = &self.curves {
+            write_bytes(path, runs::curves(runs).to_csv())?;
+        }
+        if let Some(path) = &self.stats {
+            write_bytes(path, runs::statistics(runs).to_csv())?;
+        }
+        if let Some(path) = &self.figure {
+            write_bytes(path, figure::bytes(&self.plot(&groups), path)?)?;
+        }
+        let table = || runs::table(&groups, Numbers::Exact);
         match self.format.unwrap_or_default() {
-            Format::Text => output::print_text(&(table(Numbers::Exact).to_text() + &runs::readings(runs))),
+            Format::Text => output::print_text(&(table().to_text() + &runs::readings(&groups))),
             Format::Json => output::print_json(&runs::json(runs)),
             Format::Csv => output::print(runs::figures(runs).to_csv()),
-            Format::Markdown => output::print(table(Numbers::Exact).to_markdown()),
-            Format::Latex => output::print(table(Numbers::Exact).to_latex()),
+            Format::Markdown => output::print(table().to_markdown()),
+            Format::Latex => output::print(table().to_latex()),
         }
     }
 }

@@ -3,22 +3,24 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::explore::ScreenOptions;
-use super::output;
 use super::results::ResultOptions;
+use super::{output, watching};
 use crate::app::{Action, State, View};
-use crate::model::{DEFAULT_MODEL, Model, Order};
-use crate::run::Overrides;
-use crate::runtime::{Keeping, read_runs};
-use crate::train::{Manifest, find_runs};
+use crate::model::{DEFAULT_MODEL, Model, RunSpec};
+use crate::runtime::Arrangements;
+use crate::store::outputs::Outputs;
+use crate::store::{Listing, Manifest, Opener, StateFolder, find_runs, list_runs};
+
+const NONE_KEPT: &str = "no run has been kept yet; one is once it has trained for 10 s";
 
 #[derive(clap::Args)]
 pub struct Runs {
-    /// Made by `train --out`, or holding folders that were
-    #[arg(value_name = "FOLDER", required = true)]
+    /// Made by `train --out`, or holding folders that were [default: the runs that were kept unasked]
+    #[arg(value_name = "FOLDER")]
     folders: Vec<PathBuf>,
     #[command(flatten)]
     screen: ScreenOptions,
@@ -29,26 +31,63 @@ pub struct Runs {
 impl Runs {
     /// Opens the explorer, unless results were asked for or there is no screen.
     pub fn run(self) -> Result<()> {
-        if self.results.is_given() || !std::io::stdout().is_terminal() {
-            self.results.check()?;
-            let runs = read_runs(&self.folders)?;
-            for (path, run) in runs.iter().filter(|(_, run)| run.progress() < 1.0) {
-                let (path, done) =
-                    (crate::text::plain(&path.to_string_lossy()).into_owned(), (100.0 * run.progress()).floor());
-                output::note(&format!("note: {path} has not finished; it is {done}% done"));
-            }
-            return self.results.deliver(&runs.iter().map(|(_, run)| run).collect_vec());
+        let mut folders = self.folders.clone();
+        if folders.is_empty() {
+            let state = StateFolder::of_user().context("there is no home folder to keep runs in; name a folder")?;
+            folders.extend(Some(state.runs()).filter(|runs| runs.is_dir()));
         }
-        let paths: Vec<PathBuf> = self.folders.iter().map(|folder| find_runs(folder)).flatten_ok().try_collect()?;
-        let manifests: Vec<Manifest> = paths.iter().map(|path| Manifest::read(path)).try_collect()?;
+        if self.results.is_given() || !std::io::stdout().is_terminal() {
+            return self.print(&folders);
+        }
+        let paths: Vec<PathBuf> = folders.iter().map(|folder| find_runs(folder)).flatten_ok().try_collect()?;
+        if paths.is_empty() && self.folders.is_empty() {
+            output::remark(NONE_KEPT);
+            return Ok(());
+        }
+        let showing = |path: &PathBuf| {
+            let resolved = Opener::default().resolve(path, &Manifest::read(path).ok()?, &[]).ok()?;
+            State::new(resolved.spec).ok()
+        };
         // A folder may still be empty, while its job waits in a cluster's queue.
-        let first = manifests
-            .iter()
-            .zip(&paths)
-            .find_map(|(manifest, path)| State::new(manifest.order(path, &Overrides::new()).ok()?).ok());
-        let mut state = first.map_or_else(|| State::new(Order::new(Model::open(DEFAULT_MODEL, None)?)), Ok)?;
-        state.watch_only();
+        let mut state = match paths.iter().find_map(showing) {
+            Some(state) => state,
+            None => State::new(RunSpec::new(Model::open(DEFAULT_MODEL, None)?))?,
+        };
+        state.bench.hold_training();
         state.act(Action::View { view: View::Runs })?;
-        self.screen.show(state, Keeping::default(), |runtime| runtime.follow(self.folders.clone()))
+        let arrangements = Arrangements { state: StateFolder::of_user(), ..Arrangements::default() };
+        self.screen.show(state, arrangements, |runtime, _| runtime.follow_folders(folders))
+    }
+
+    fn print(&self, folders: &[PathBuf]) -> Result<()> {
+        let Listing { runs, damaged } = list_runs(folders)?;
+        if runs.is_empty() && !damaged.is_empty() {
+            return watching::fail_with(damaged);
+        }
+        let names = folders.iter().map(|folder| folder.display()).join(", ");
+        ensure!(
+            !runs.is_empty() || self.folders.is_empty(),
+            "there is no run in {names}; `train --out FOLDER` makes one"
+        );
+        if runs.is_empty() {
+            output::remark(NONE_KEPT);
+        }
+        let mut outputs = Outputs::default();
+        for (run, _) in &runs {
+            outputs.spare_data(&run.settings.data);
+        }
+        self.results.check(&mut outputs)?;
+
+        for error in damaged {
+            output::remark(&format!("a run is left out: {error:#}"));
+        }
+        for (run, _) in runs.iter().filter(|(run, _)| !run.status.is_over()) {
+            let folder = run.folder.clone().unwrap_or_default();
+            let done = (100.0 * run.progress()).floor();
+            let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            let status = run.status.word();
+            output::remark(&format!("{} has not finished; it is {done}% done, and {status}{reason}", folder.display()));
+        }
+        self.results.deliver(&runs.iter().map(|(run, _)| run).collect_vec())
     }
 }

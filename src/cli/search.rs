@@ -1,82 +1,101 @@
 //! `cnn-tui search`
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::options::model_argument;
-use super::output;
+use super::sweep::{Member, Sweep};
 use super::train::{Training, numbered};
-use super::waiting::with_progress;
-use crate::formats::{check_writable, write_text};
-use crate::model::{Order, SEARCH_MODEL, Use};
+use super::{output, watching};
+use crate::disk::write_bytes;
+use crate::model::{ExportFormat, Resolved, RunSpec, SEARCH_MODEL, Use};
 use crate::report::cells;
+use crate::store::StateFolder;
+use crate::store::outputs::{self, Kind};
 use crate::text;
-use crate::train::{DataCache, Task};
+
+const FOUND: Kind = Kind::Network(ExportFormat::Yaml);
 
 #[derive(clap::Args)]
 #[command(mut_arg("model", |arg| model_argument(arg).help("The skeleton: nasnet-mini, or a preset that extends it")))]
 pub struct Search {
     model: Option<String>,
     /// Write the cells that were found, as a preset
-    #[arg(short, long, value_name = "FOUND.yaml")]
+    #[arg(short, long, value_name = "FOUND.yaml", conflicts_with = "detach")]
     output: Option<PathBuf>,
     /// Then train them from scratch, beside the published cells and random ones
-    #[arg(long)]
+    #[arg(long, conflicts_with = "detach")]
     contest: bool,
     #[command(flatten)]
     training: Training,
 }
 
+fn searching(spec: RunSpec) -> Result<RunSpec> {
+    let can_search = spec.network(None, Use::Training)?.can_search();
+    let name = &spec.model.name;
+    ensure!(can_search, "{name} has no cells to search; use {SEARCH_MODEL}, or a preset that extends it");
+    Ok(spec.searching())
+}
+
 impl Search {
     pub fn run(self) -> Result<()> {
-        let cache = DataCache::default();
-        let mut tasks = self.training.tasks(self.model.as_deref().unwrap_or(SEARCH_MODEL), &cache, |order| {
-            let can_search = order.resolve(None, Use::Training)?.0.can_search();
-            ensure!(
-                can_search,
-                "{} has no cells to search; use {SEARCH_MODEL}, or a preset that extends it",
-                order.model.name
-            );
-            Ok(order.searching())
-        })?;
-        self.output.iter().try_for_each(|path| check_writable(path))?;
-        let mut runs = self.training.carry_out(&mut tasks)?;
+        let cache = Arc::default();
+        let site = self.training.sweep.site()?;
+        let mut sweep = self.training.sweep(self.model.as_deref().unwrap_or(SEARCH_MODEL), &cache, searching)?;
+        let count = sweep.members.len();
+        let files = (0..count).map(|index| Some(numbered(self.output.as_ref()?, index, count))).collect_vec();
+        let out = self
+            .training
+            .check(&mut sweep, |outputs| files.iter().flatten().try_for_each(|path| outputs.check(path, FOUND)))?;
+        if self.training.detach {
+            return watching::detach(sweep, &site, out);
+        }
+        self.training.train(&mut sweep, out, cache.clone())?;
+        watching::fail_with(std::mem::take(&mut sweep.refusals))?;
 
-        let (mut drawings, mut rivals) = (String::new(), Vec::new());
-        for (index, (Task { job, .. }, run)) in tasks.iter().zip(&runs).enumerate() {
-            ensure!(
-                run.metrics.diverged_at().is_none(),
-                "the search diverged at step {}; try a lower --lr",
-                run.metrics.steps()
-            );
-            let genotype = run.genotype().context("the search took no steps, so it found nothing")?;
-            self.output.iter().try_for_each(|path| {
-                write_text(&numbered(path, index, tasks.len()), &job.model.found_yaml(&job.network, &genotype)?)
-            })?;
-            let asked = Order { training: job.settings.overrides(), ..Order::new(job.model.clone()) };
-            let found = asked.found(&job.network, &genotype, job.settings.seed)?;
-            let (network, _) = found.resolve(None, Use::Training)?;
-            let [params, macs] = [network.graph.total().params, network.graph.total().macs].map(text::commas);
-            drawings += &format!(
-                "{}\n\nA network of these cells has {params} parameters and {macs} MACs.\n\n",
-                cells::side_by_side(&genotype).iter().map(|line| line.trim_end()).join("\n")
-            );
-            rivals.extend(if self.contest && index == 0 {
-                found.sweep(&Order::rivals(&network), 1)?
-            } else {
-                Vec::new()
-            });
+        let mut found = Vec::new();
+        for (member, file) in sweep.members.iter().zip(files) {
+            found.push(self.report_cells(member, file)?);
         }
+        if let Some(first) = found.first().filter(|_| self.contest) {
+            let varied = RunSpec::rivals(&first.network(None, Use::Training)?);
+            let mut rivals = Sweep::new(&first.sweep(&varied, 1)?, &cache)?;
+            watching::train(&mut rivals, &site, None, cache)?;
+            for member in &mut sweep.members {
+                member.run.label = member.run.label.replace("baseline", "the search");
+            }
+            sweep.members.append(&mut rivals.members);
+            sweep.refusals = rivals.refusals;
+        }
+        self.training.deliver(sweep)
+    }
+
+    /// Draws and writes the cells that a search found, and gives the network made of them.
+    fn report_cells(&self, Member { resolved, run, .. }: &Member, file: Option<PathBuf>) -> Result<RunSpec> {
+        ensure!(!run.has_diverged(), "the search diverged at step {}; try a lower --lr", run.metrics.steps());
+        let genotype = run.genotype().context("the search took no steps, so it found nothing")?;
+        let Resolved { spec, network, settings, .. } = &**resolved;
+        if let Some(path) = file {
+            let preset = spec.model.found_yaml(network, &genotype)?;
+            let state = StateFolder::of_user();
+            if let Some(note) = outputs::replace(&path, FOUND, state.as_ref(), || write_bytes(&path, preset))? {
+                output::remark(&note);
+            }
+        }
+        let asked = RunSpec { settings: settings.each(), ..spec.clone() };
+        let found = asked.found(network, &genotype, settings.seed)?;
         if self.training.results.is_text() {
-            output::print_text(&drawings).or_else(output::ignore_closed_pipe)?;
+            let total = found.network(None, Use::Training)?.graph.total();
+            let [params, macs] = [total.params, total.macs].map(text::commas);
+            let drawing = cells::side_by_side(&genotype).iter().map(|line| line.trim_end()).join("\n");
+            output::print_text(&format!(
+                "{drawing}\n\nA network of these cells has {params} parameters and {macs} MACs.\n\n"
+            ))
+            .or_else(output::ignore_closed_pipe)?;
         }
-        if self.contest {
-            runs.iter_mut().for_each(|run| run.label = run.label.replace("baseline", "the search"));
-            let rivals = with_progress("loading data", |progress| Task::prepare(&rivals, &cache, progress))?;
-            runs.extend(Training::watch(&rivals, None)?);
-        }
-        self.training.results.deliver(&runs.iter().collect_vec())
+        Ok(found)
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::options::{ModelOptions, model_argument};
+use super::options::{ModelOptions, model_argument, setting};
 use super::output::{self, TableFormat, TableOptions};
 use super::waiting::with_progress;
 use crate::engine;
@@ -11,7 +11,8 @@ use crate::graph::Item;
 use crate::model::Use;
 use crate::report::layers::{Cells, Column};
 use crate::report::summary;
-use crate::train::{DataCache, data_shape};
+use crate::run::Setting;
+use crate::train::{DataCache, data_request, data_shape};
 
 #[derive(clap::Args)]
 #[command(mut_arg("model", model_argument))]
@@ -32,35 +33,44 @@ pub struct Summary {
     #[arg(long, value_name = "N")]
     batch: Option<String>,
     /// Take the channels and the classes from this data
-    #[arg(long, value_name = "PATH")]
-    data: Option<String>,
+    #[arg(long, value_name = "PATH", value_parser = setting("data"))]
+    data: Option<Setting>,
     #[command(flatten)]
     options: ModelOptions,
 }
 
 impl Summary {
     pub fn run(self) -> Result<()> {
-        let mut order = self.options.open(&self.model)?;
-        let given = [("batch", &self.batch), ("data", &self.data)];
-        order.training.extend(given.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value.clone()?))));
-        let load = |_| {
-            let (_, request) = order.data_request(Use::Showing)?;
-            with_progress("loading data", |progress| DataCache::default().get(&request, progress))
-                .map(|data| data_shape(&request, &data))
-        };
-        let network =
-            order.model.build(&order.options, self.data.as_ref().map(load).transpose()?.flatten(), Use::Showing)?;
-        network.notes.iter().for_each(|note| output::note(&format!("note: {note}")));
-        let (graph, settings) = (&*network.graph, order.settings(&network)?);
+        let mut spec = self.options.open(&self.model)?;
+        if let Some(batch) = &self.batch {
+            spec.set(Setting::parse("batch", batch).map_err(anyhow::Error::msg)?);
+        }
+        if let Some(data) = self.data.clone() {
+            spec.set(data);
+        }
+        let mut shape = None;
+        if spec.data().is_some() {
+            let request = data_request(&spec, &spec.network(None, Use::Showing)?);
+            let data = with_progress("loading data", |progress| DataCache::default().get(&request, progress))?;
+            shape = data_shape(&request, &data);
+        }
+        let network = spec.model.build(&spec.options, shape, Use::Showing)?;
+        for note in &network.notes {
+            output::remark(note);
+        }
+        let graph = &*network.graph;
+        let settings = spec.settings_for(&network);
         let memory = engine::estimate_memory(graph, settings.batch, settings.optimizer).ok();
 
-        let (fields, numbers) = (graph.fields(), self.table.numbers());
-        let cells = Cells { graph, fields: &fields, numbers };
+        let numbers = self.table.numbers();
+        let cells = Cells { graph, fields: &graph.fields(), numbers };
         let is_wanted = |&id: &usize| self.filter.as_ref().is_none_or(|words| cells.matches(Item::Node(id), words));
         let mut layers = (1..graph.nodes.len()).filter(is_wanted).collect_vec();
-        self.sort.into_iter().for_each(|column| cells.sort(&mut layers, column));
+        if let Some(column) = self.sort {
+            cells.sort(&mut layers, column);
+        }
 
-        let title = order.model.title(&network);
+        let title = spec.model.title(&network);
         if self.table.format == TableFormat::Json {
             return output::print_json(&summary::json(&title, cells, &layers, memory.as_ref()));
         }

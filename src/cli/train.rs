@@ -1,23 +1,20 @@
 //! `cnn-tui train`
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use indicatif::ProgressBar;
 use itertools::Itertools;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::options::{ModelOptions, SweepOptions, TrainingOptions, model_argument};
 use super::results::ResultOptions;
-use super::waiting::{self, with_progress};
-use super::{Signalled, output};
-use crate::formats::check_writable;
-use crate::model::{DEFAULT_MODEL, Order};
-use crate::run::{Length, Record, Run};
-use crate::text::{self, figure};
-use crate::train::{DataCache, Report, Task, run_all};
+use super::sweep::Sweep;
+use super::{output, watching};
+use crate::model::{DEFAULT_MODEL, RunSpec};
+use crate::run::Status;
+use crate::store::outputs::Outputs;
+use crate::store::{Naming, Root};
+use crate::train::DataCache;
 
 #[derive(clap::Args)]
 #[command(mut_arg("model", model_argument))]
@@ -30,9 +27,14 @@ pub struct Train {
 
 impl Train {
     pub fn run(self) -> Result<()> {
-        let mut tasks =
-            self.training.tasks(self.model.as_deref().unwrap_or(DEFAULT_MODEL), &DataCache::default(), Ok)?;
-        self.training.results.deliver(&self.training.carry_out(&mut tasks)?.iter().collect_vec())
+        let cache = Arc::default();
+        let mut sweep = self.training.sweep(self.model.as_deref().unwrap_or(DEFAULT_MODEL), &cache, Ok)?;
+        let out = self.training.check(&mut sweep, |_| Ok(()))?;
+        if self.training.detach {
+            return watching::detach(sweep, &self.training.sweep.site()?, out);
+        }
+        self.training.train(&mut sweep, out, cache)?;
+        self.training.deliver(sweep)
     }
 }
 
@@ -44,76 +46,85 @@ pub struct Training {
     #[command(flatten)]
     training: TrainingOptions,
     #[command(flatten)]
-    sweep: SweepOptions,
+    pub sweep: SweepOptions,
+    /// Return at once, and let the runs go on after logout
+    #[arg(long, conflicts_with_all = ["format", "curves", "stats", "figure"])]
+    pub detach: bool,
     #[command(flatten)]
     pub results: ResultOptions,
 }
 
 impl Training {
-    pub fn tasks(
+    pub fn sweep(
         &self,
         model: &str,
         cache: &DataCache,
-        adapt: impl FnOnce(Order) -> Result<Order>,
-    ) -> Result<Vec<Task>> {
-        let training = self.training.overrides();
-        if let Some(folder) = &self.sweep.resume {
-            self.sweep.check_resume(&self.options, &training)?;
-            return with_progress("loading data", |progress| Task::reopen(folder, &training, cache, progress));
+        adapt: impl FnOnce(RunSpec) -> Result<RunSpec>,
+    ) -> Result<Sweep> {
+        self.sweep.site()?;
+        if !self.sweep.resume.is_empty() {
+            return Sweep::reopen(&self.sweep.resume, &self.training.changes_on_resuming(&self.options)?);
         }
-        let orders =
-            adapt(Order { training, ..self.options.open(model)? })?.sweep(&self.sweep.vary, self.sweep.seeds.into())?;
-        with_progress("loading data", |progress| Task::prepare(&orders, cache, progress))
+        let spec = adapt(self.training.apply(self.options.open(model)?))?;
+        Sweep::new(&spec.sweep(&self.sweep.vary, self.sweep.seeds.into())?, cache)
     }
 
-    pub fn carry_out(&self, tasks: &mut [Task]) -> Result<Vec<Run>> {
-        for note in tasks.iter().flat_map(|task| task.job.notes()).unique() {
-            output::note(&format!("note: {}", text::plain(&note)));
+    /// Checks every file that was asked for, with any `more`. Gives the folder for new runs, unless they are to be
+    /// kept nowhere or are there already.
+    pub fn check(&self, sweep: &mut Sweep, more: impl FnOnce(&mut Outputs) -> Result<()>) -> Result<Option<Root>> {
+        let mut outputs = Outputs::default();
+        if let Some(out) = &self.sweep.out {
+            outputs.spare_folder(out);
         }
-        let count = tasks.len();
-        tasks
-            .iter_mut()
-            .enumerate()
-            .for_each(|(index, task)| task.save = self.sweep.save.as_ref().map(|path| numbered(path, index, count)));
         // Files may be asked for inside the run's folder, so that comes first. Claiming it reports any failure.
-        self.sweep.out.iter().for_each(|path| _ = std::fs::create_dir_all(path));
-        self.results.check()?;
-        for Task { job, save, .. } in &*tasks {
-            save.iter().try_for_each(|path| job.check_save(path).and_then(|()| check_writable(path)))?;
+        let made = self.sweep.out.as_ref().filter(|out| !out.exists() && std::fs::create_dir_all(out).is_ok());
+        let checked = self.check_files(sweep, &mut outputs).and_then(|()| more(&mut outputs));
+        if let (Err(_), Some(out)) = (&checked, made) {
+            let _ = std::fs::remove_dir(out);
         }
-        self.sweep.out.iter().try_for_each(|path| Task::keep_in(tasks, path))?;
-        let runs = Self::watch(tasks, self.sweep.out.as_deref().or(self.sweep.resume.as_deref()))?;
-        for (task, _) in tasks.iter().zip(&runs).filter(|(_, run)| run.metrics.diverged_at().is_some()) {
-            task.save.iter().for_each(|path| {
-                output::note(&format!("note: {} is not written, as its run diverged", path.display()))
-            });
+        checked?;
+        match &self.sweep.out {
+            Some(out) if !sweep.take_up(out)? => Root::claim(out, Naming::ByLabel).map(Some),
+            _ => Ok(None),
         }
-        Ok(runs)
     }
 
-    /// Trains the tasks. When they have a `folder`, a signal stops them at a checkpoint there.
-    pub fn watch(tasks: &[Task], folder: Option<&Path>) -> Result<Vec<Run>> {
-        let (stop, signal) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
-        for number in [SIGINT, SIGTERM].into_iter().filter(|_| folder.is_some()) {
-            // A second signal does not wait for the checkpoint.
-            signal_hook::flag::register_conditional_default(number, stop.clone())?;
-            signal_hook::flag::register_usize(number, signal.clone(), number as usize)?;
-            signal_hook::flag::register(number, stop.clone())?;
+    fn check_files(&self, sweep: &mut Sweep, outputs: &mut Outputs) -> Result<()> {
+        for member in &sweep.members {
+            outputs.spare_run(&member.resolved);
         }
-        let watcher =
-            Mutex::new(Watcher { runs: tasks.iter().map(Task::blank_run).collect(), bar: waiting::bar("training") });
-        let trained = run_all(tasks, &stop, &|index, report| {
-            watcher.lock().unwrap_or_else(PoisonError::into_inner).take(index, report)
-        });
-        let Watcher { runs, bar } = watcher.into_inner().unwrap_or_else(PoisonError::into_inner);
-        bar.finish_and_clear();
-        trained?;
-        let advice =
-            folder.map(|folder| format!("stopped at a checkpoint; carry on with --resume {}", folder.display()));
-        // From here on there is nothing to save, so a signal may end the program at once.
-        stop.store(true, Relaxed);
-        ensure!(signal.load(Relaxed) == 0, Signalled { signal: signal.load(Relaxed) as i32, advice });
-        Ok(runs)
+        self.results.check(outputs)?;
+        let Some(save) = &self.sweep.save else { return Ok(()) };
+        ensure!(
+            sweep.refusals.is_empty() || sweep.members.is_empty(),
+            "--save numbers the runs, so it needs every one: {:#}",
+            sweep.refusals[0]
+        );
+        let count = sweep.members.len();
+        for (index, member) in sweep.members.iter_mut().enumerate() {
+            let path = numbered(save, index, count);
+            outputs.check_weights(&path, &member.resolved.network)?;
+            member.save = Some(path);
+        }
+        Ok(())
+    }
+
+    pub fn train(&self, sweep: &mut Sweep, out: Option<Root>, cache: Arc<DataCache>) -> Result<()> {
+        watching::train(sweep, &self.sweep.site()?, out, cache)?;
+        for member in sweep.members.iter().filter(|member| member.run.status == Status::Diverged) {
+            if let Some(path) = &member.save {
+                output::remark(&format!("{} is not written, as its run diverged", path.display()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the results of the runs that have one, and then fails if any has not.
+    pub fn deliver(&self, sweep: Sweep) -> Result<()> {
+        if !sweep.members.is_empty() {
+            self.results.deliver(&sweep.members.iter().map(|member| &member.run).collect_vec())?;
+        }
+        watching::fail_with(sweep.refusals)
     }
 }
 
@@ -125,45 +136,4 @@ pub fn numbered(path: &Path, index: usize, count: usize) -> PathBuf {
     } else {
         path.with_file_name(format!("{stem}-{}", index + 1)).with_added_extension(path.extension().unwrap_or_default())
     }
-}
-
-/// Gathers the runs, and shows a bar on a terminal or a line for each validation in a pipe.
-struct Watcher {
-    runs: Vec<Run>,
-    bar: ProgressBar,
-}
-
-impl Watcher {
-    fn take(&mut self, index: usize, report: Report) {
-        let is_sweep = self.runs.len() > 1;
-        let run = &mut self.runs[index];
-        match report {
-            Report::Started(header) => run.header = header,
-            Report::Records(records) => {
-                for record in records {
-                    let is_milestone = matches!(record, Record::Validation(_))
-                        || matches!(&record, Record::Architecture(found) if found.step % 100 == 1);
-                    run.metrics.push(record);
-                    if is_milestone && self.bar.is_hidden() {
-                        output::note(&status(run, is_sweep));
-                    }
-                }
-            }
-        }
-        self.bar.set_message(status(run, is_sweep));
-        waiting::set_fraction(&self.bar, self.runs.iter().map(Run::progress).sum::<f64>() / self.runs.len() as f64);
-    }
-}
-
-fn status(run: &Run, is_sweep: bool) -> String {
-    let Run { label, settings, metrics, .. } = run;
-    let total = if let Length::Steps(steps) = settings.length { format!("/{steps}") } else { String::new() };
-    let parts = [
-        is_sweep.then(|| format!("{label}, seed {}:", settings.seed)),
-        Some(format!("step {}{total}", metrics.steps())),
-        metrics.final_loss().map(|loss| format!("loss {}", figure(loss))),
-        metrics.val_accuracy().map(|accuracy| format!("validation {:.1}%", 100.0 * accuracy)),
-        metrics.speed().map(|speed| format!("{} steps/s", figure(speed))),
-    ];
-    parts.into_iter().flatten().join("  ")
 }

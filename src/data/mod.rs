@@ -23,12 +23,13 @@ mod table;
 mod tests;
 mod work;
 
-use std::path::{Path, PathBuf};
-use std::{fmt, fs};
+use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::progress::Progress;
+use crate::run::DataSource;
 use dataset::Loaded;
 pub use dataset::{Dataset, Pixels, Split, Standardise, TestSet};
 pub use fit::Fit;
@@ -45,31 +46,12 @@ pub use shapes::CLASSES as SHAPE_CLASSES;
 const KINDS: &str = "the data can be `shapes`, a folder with a folder of pictures for each class, \
                      a CSV file of paths and labels, an .npz file, or a folder of IDX or CIFAR files";
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Source {
-    Shapes,
-    Path(PathBuf),
-}
-
-impl Source {
-    pub fn parse(text: &str) -> Self {
-        if text == "shapes" { Self::Shapes } else { Self::Path(text.into()) }
-    }
-
+impl DataSource {
     /// Short, for titles and messages.
     fn name(&self) -> String {
         match self {
             Self::Shapes => "shapes".to_owned(),
             Self::Path(path) => file_name(&std::path::absolute(path).unwrap_or_else(|_| path.clone())),
-        }
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Shapes => f.write_str("shapes"),
-            Self::Path(path) => path.display().fmt(f),
         }
     }
 }
@@ -103,7 +85,7 @@ impl Channels {
 /// What to load, and the form that it must have.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Request {
-    pub source: Source,
+    pub source: DataSource,
     pub channels: Channels,
     pub size: [usize; 2],
     /// For picture files. Arrays are always stretched.
@@ -138,8 +120,8 @@ fn read<T>(
     ensure!(!is_empty, "an image needs at least one pixel and channel");
     let name = request.source.name();
     match &request.source {
-        Source::Shapes => finish(shapes::draw(request, purpose, progress)?, name),
-        Source::Path(path) => {
+        DataSource::Shapes => finish(shapes::draw(request, purpose, progress)?, name),
+        DataSource::Path(path) => {
             let loaded = read_path(path, request, purpose, progress);
             loaded.and_then(|loaded| finish(loaded, name)).with_context(|| shown(path))
         }

@@ -4,7 +4,7 @@ use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_pcg::Pcg64Mcg;
 
-use crate::text::seed_from;
+use crate::digest::seed_from;
 
 /// Shuffled batches without replacement. A batch depends only on the seed and the step, so a run can resume.
 #[derive(Debug, Clone)]

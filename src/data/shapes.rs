@@ -11,8 +11,8 @@ use super::fit::{Fit, Value};
 use super::parts::Purpose;
 use super::work::{self, ensure_room_for_images, in_parallel};
 use super::{Request, Split};
+use crate::digest::seed_from;
 use crate::progress::Progress;
-use crate::text::seed_from;
 
 pub const CLASSES: [&str; 8] = ["disc", "cross", "triangle", "ring", "bar", "frame", "dots", "corner"];
 

@@ -5,8 +5,8 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
 
+use crate::digest::seed_from;
 use crate::graph::{Graph, Init, Op, Role, Tensor, TensorSpec, Weights};
-use crate::text;
 
 /// The tensors of `given` that the graph has, and fresh ones for the rest.
 pub fn initial_weights(graph: &Graph, seed: u64, mut given: Weights) -> Weights {
@@ -31,7 +31,7 @@ fn draw(graph: &Graph, spec: &TensorSpec, seed: u64) -> Vec<f32> {
         return vec![f32::from(is_one); len];
     };
     let fan_in = (graph.input_of(spec.node).channels() / conv.groups * conv.window.taps()) as f32;
-    let mut random = Pcg64Mcg::seed_from_u64(text::seed_from(seed, &spec.name));
+    let mut random = Pcg64Mcg::seed_from_u64(seed_from(seed, &spec.name));
     match (conv.init, spec.role) {
         (Init::He, Role::Weight) => {
             (0..len).map(|_| random.sample::<f32, _>(StandardNormal) * (2.0 / fan_in).sqrt()).collect()

@@ -14,9 +14,10 @@ mod plan;
 mod tests;
 mod trainer;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 pub use init::initial_weights;
 pub use kernels::{Images, Pick};
 pub use memory::{estimate_memory, runs_that_fit};
@@ -24,7 +25,7 @@ pub use mixing::Mixing;
 
 use self::cpu::{Cpu, Isa};
 use self::trainer::Trainer;
-use crate::graph::{Graph, NodeId, TensorSpec, Weights};
+use crate::graph::{Graph, NodeId, OPTIMIZER_PREFIX, Tensor, TensorSpec, Weights};
 use crate::run::{Device, LayerStatistics, Length, Optimizer, Settings};
 
 const DEFAULT_THREADS: usize = 4;
@@ -112,11 +113,33 @@ pub trait Engine {
     fn fill(&mut self, tensors: &[TensorSpec], values: &[f32]) -> Result<()>;
     /// The sum of each tensor's gradient, which is then zeroed, so that neither clipping nor momentum sees it.
     fn take_gradient_sums(&mut self, tensors: &[TensorSpec]) -> Result<Vec<f32>>;
-    /// The weights, and if asked the optimizer's state beside them.
-    fn weights(&mut self, with_optimizer: bool) -> Result<Weights>;
-    /// Takes what [`weights`](Self::weights) gives. Every tensor of the graph must be there, in its shape.
-    fn load(&mut self, weights: &Weights) -> Result<()>;
+    /// The name and shape of each tensor of the weights, and if asked of the optimizer's state after them.
+    fn shapes(&self, with_optimizer: bool) -> Vec<(String, Vec<usize>)>;
+    /// Gives those tensors one at a time, so that no copy of them all is needed.
+    fn each_tensor(&mut self, with_optimizer: bool, visit: &mut dyn FnMut(String, Tensor) -> Result<()>) -> Result<()>;
+    /// Asks for those tensors one at a time. Each must be there, in its shape.
+    fn load_each(&mut self, with_optimizer: bool, fetch: Fetch<'_, '_>) -> Result<()>;
+
+    fn weights(&mut self, with_optimizer: bool) -> Result<Weights> {
+        let mut weights = Weights::new();
+        self.each_tensor(with_optimizer, &mut |name, tensor| {
+            weights.insert(name, tensor);
+            Ok(())
+        })?;
+        Ok(weights)
+    }
+
+    /// Takes what [`weights`](Self::weights) gives.
+    fn load(&mut self, weights: &Weights) -> Result<()> {
+        let with_optimizer = weights.keys().any(|name| name.starts_with(OPTIMIZER_PREFIX));
+        self.load_each(with_optimizer, &|name| {
+            weights.get(name).map(Cow::Borrowed).with_context(|| format!("the weights have no {name}"))
+        })
+    }
 }
+
+/// Gives a tensor by its name.
+pub type Fetch<'a, 'tensor> = &'a dyn Fn(&str) -> Result<Cow<'tensor, Tensor>>;
 
 /// The cores that this process may use.
 pub fn cores() -> usize {

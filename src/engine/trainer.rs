@@ -13,8 +13,8 @@ use super::cpu::FlushDenormals;
 use super::kernels::{Buffer, Images, Kernels, Loss, Pass, Pick, Store};
 use super::memory::plan_within;
 use super::plan::{Parameters, Plan, Purpose};
-use super::{Batch, Engine, Outcome, Setup};
-use crate::graph::{Graph, NodeId, OPTIMIZER_PREFIX, Role, Tap, Tensor, TensorSpec, Weights};
+use super::{Batch, Engine, Fetch, Outcome, Setup};
+use crate::graph::{Graph, NodeId, OPTIMIZER_PREFIX, Role, Tap, Tensor, TensorSpec};
 use crate::run::{LayerStatistics, Optimizer, Settings};
 
 pub struct Trainer<K: Kernels> {
@@ -178,32 +178,38 @@ impl<K: Kernels> Engine for Trainer<K> {
         Ok(sums)
     }
 
-    fn weights(&mut self, with_optimizer: bool) -> Result<Weights> {
-        let mut weights = Weights::new();
+    fn shapes(&self, with_optimizer: bool) -> Vec<(String, Vec<usize>)> {
+        let mut shapes = Vec::new();
+        for (prefix, specs) in self.sections(with_optimizer) {
+            shapes.extend(specs.into_iter().map(|spec| (format!("{prefix}{}", spec.name), spec.shape)));
+        }
+        shapes
+    }
+
+    fn each_tensor(&mut self, with_optimizer: bool, visit: &mut dyn FnMut(String, Tensor) -> Result<()>) -> Result<()> {
         let buffers = [&self.store.parameters, &self.store.running].into_iter().chain(&self.moments);
         for ((prefix, specs), buffer) in self.sections(with_optimizer).into_iter().zip(buffers) {
             let flat = self.kernels.download(buffer)?;
             for spec in specs {
                 let mut values = vec![0.0; spec.shape.iter().product()];
                 self.parameters.each_element(&spec, |theirs, ours| values[theirs] = flat[ours]);
-                weights.insert(format!("{prefix}{}", spec.name), Tensor { shape: spec.shape, values });
+                visit(format!("{prefix}{}", spec.name), Tensor { shape: spec.shape, values })?;
             }
         }
-        Ok(weights)
+        Ok(())
     }
 
-    fn load(&mut self, weights: &Weights) -> Result<()> {
-        let sections = self.sections(weights.keys().any(|name| name.starts_with(OPTIMIZER_PREFIX)));
+    fn load_each(&mut self, with_optimizer: bool, fetch: Fetch<'_, '_>) -> Result<()> {
+        let sections = self.sections(with_optimizer);
         let buffers = [&mut self.store.parameters, &mut self.store.running].into_iter().chain(&mut self.moments);
         for ((prefix, specs), buffer) in sections.into_iter().zip(buffers) {
             let mut flat = vec![0.0; Storage::<f32>::len(self.kernels.device(), buffer)];
             for spec in specs {
                 let name = format!("{prefix}{}", spec.name);
-                let tensor =
-                    weights.get(&name).filter(|tensor| tensor.values.len() == spec.shape.iter().product::<usize>());
-                let values =
-                    &tensor.with_context(|| format!("the weights have no {name} of shape {:?}", spec.shape))?.values;
-                self.parameters.each_element(&spec, |theirs, ours| flat[ours] = values[theirs]);
+                let tensor = fetch(&name)?;
+                let fits = tensor.values.len() == spec.shape.iter().product::<usize>();
+                ensure!(fits, "the weights have no {name} of shape {:?}", spec.shape);
+                self.parameters.each_element(&spec, |theirs, ours| flat[ours] = tensor.values[theirs]);
             }
             self.kernels.upload(&flat, buffer)?;
         }

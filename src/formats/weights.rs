@@ -1,51 +1,87 @@
 //! Weights as safetensors, under the names and layouts of the PyTorch export.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
-use memmap2::Mmap;
-use safetensors::tensor::{Metadata, TensorView};
-use safetensors::{Dtype, SafeTensors};
+use safetensors::Dtype;
+use safetensors::tensor::Metadata;
+use serde_json::json;
 
+use crate::disk::{self, OpenFile};
 use crate::graph::{Graph, OPTIMIZER_PREFIX, Shape, Tensor, Weights};
 use crate::text;
 
 /// The metadata key under which our own files describe their network.
 const RECORD_KEY: &str = "cnn-tui";
 const LISTED: usize = 6;
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+/// Each tensor's name and shape, in the order of their values.
+pub type Shapes = Vec<(String, Vec<usize>)>;
 
 pub fn write<'a>(path: &Path, weights: impl IntoIterator<Item = (&'a String, &'a Tensor)>, record: &str) -> Result<()> {
-    let views = weights.into_iter().map(|(name, tensor)| {
-        Ok((name, TensorView::new(Dtype::F32, tensor.shape.clone(), bytemuck::cast_slice(&tensor.values))?))
-    });
-    let metadata = HashMap::from([("format".to_owned(), "pt".to_owned()), (RECORD_KEY.to_owned(), record.to_owned())]);
-    let bytes = safetensors::serialize(views.collect::<Result<Vec<_>>>()?, Some(metadata))?;
-    super::write_file(path, |out| Ok(out.write_all(&bytes)?))
+    let weights = weights.into_iter().collect_vec();
+    let shapes = weights.iter().map(|&(name, tensor)| (name.clone(), tensor.shape.clone())).collect();
+    disk::write_file(path, |out| {
+        write_header(out, &shapes, record)?;
+        for (_, tensor) in weights {
+            out.write_all(bytemuck::cast_slice(&tensor.values))?;
+        }
+        Ok(())
+    })
+}
+
+/// Starts a file. Its tensors' values can then follow one at a time, with no copy of them all in memory.
+pub fn write_header(out: &mut dyn Write, shapes: &Shapes, record: &str) -> Result<()> {
+    let mut header = json!({ "__metadata__": { "format": "pt", RECORD_KEY: record } });
+    let mut start = 0;
+    for (name, shape) in shapes {
+        let end = start + size_of::<f32>() * shape.iter().product::<usize>();
+        header[name] = json!({ "dtype": "F32", "shape": shape, "data_offsets": [start, end] });
+        start = end;
+    }
+    let mut header = serde_json::to_vec(&header)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    out.write_all(&(header.len() as u64).to_le_bytes())?;
+    Ok(out.write_all(&header)?)
 }
 
 /// An open file, of which only the header has been read.
 #[derive(Debug)]
 pub struct WeightsFile {
     pub path: PathBuf,
-    bytes: Mmap,
-    data_start: usize,
+    file: OpenFile,
+    data_start: u64,
     header: Metadata,
+}
+
+/// The header, and where the values start.
+fn read_header(file: &OpenFile) -> Result<(Metadata, u64)> {
+    let mut start = [0; 8];
+    ensure!(file.size() >= 8, "it is too short");
+    file.read_at(0, &mut start)?;
+    let len = u64::from_le_bytes(start);
+    if len > MAX_HEADER_BYTES && start.starts_with(b"PK") {
+        bail!("it is a zip file; save a PyTorch state_dict with safetensors.torch.save_file");
+    }
+    ensure!(len <= MAX_HEADER_BYTES && 8 + len <= file.size(), "its header is damaged");
+    let mut text = vec![0; len as usize];
+    file.read_at(8, &mut text)?;
+    let header: Metadata = serde_json::from_slice(&text)?;
+    ensure!(file.size() - 8 - len == header.data_len() as u64, "it is not as long as its header says");
+    Ok((header, 8 + len))
 }
 
 impl WeightsFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let bytes = super::map_file(path)?;
-        let (header_len, header) = SafeTensors::read_metadata(&bytes).map_err(|error| {
-            let hint = if bytes.starts_with(b"PK") {
-                "; save a PyTorch state_dict with safetensors.torch.save_file"
-            } else {
-                ""
-            };
-            anyhow::anyhow!("{} is not a whole safetensors file ({error}){hint}", path.display())
-        })?;
-        Ok(Self { path: path.to_owned(), bytes, data_start: 8 + header_len, header })
+        let file = OpenFile::open(path)?;
+        let (header, data_start) = read_header(&file)
+            .map_err(|error| anyhow!("{} is not a whole safetensors file: {error}", path.display()))?;
+        Ok(Self { path: path.to_owned(), file, data_start, header })
     }
 
     /// What `write` was given, if this file is one of ours.
@@ -53,7 +89,8 @@ impl WeightsFile {
         self.header.metadata().as_ref()?.get(RECORD_KEY).map(String::as_str)
     }
 
-    fn names(&self) -> impl Iterator<Item = String> {
+    /// In the order of their values.
+    pub fn names(&self) -> impl Iterator<Item = String> {
         self.header.offset_keys().into_iter().filter(|name| !name.ends_with("num_batches_tracked"))
     }
 
@@ -74,7 +111,7 @@ impl WeightsFile {
                 None => faults.push(format!("{}: not in the file, the network needs {wanted}", spec.name)),
             }
         }
-        let known: std::collections::HashSet<&str> = specs.iter().map(|spec| spec.name.as_str()).collect();
+        let known: HashSet<&str> = specs.iter().map(|spec| spec.name.as_str()).collect();
         let strays = self.names().filter(|name| !known.contains(name.as_str()) && !name.starts_with(OPTIMIZER_PREFIX));
         let strays =
             strays.map(|name| format!("{}: in the file, but not in the network", text::plain(&name))).collect_vec();
@@ -89,21 +126,37 @@ impl WeightsFile {
     }
 
     pub fn read(&self) -> Result<Weights> {
-        let tensor = |name: String| {
-            let info = self.header.info(&name).context("the header lists a tensor that it does not describe")?;
-            let bytes = &self.bytes[self.data_start + info.data_offsets.0..self.data_start + info.data_offsets.1];
-            let values: Vec<f32> = match info.dtype {
-                Dtype::F32 => bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
-                Dtype::F64 => bytes.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes) as f32).collect(),
-                Dtype::F16 => bytes.as_chunks().0.iter().map(|&bytes| half::f16::from_le_bytes(bytes).into()).collect(),
-                Dtype::BF16 => {
-                    bytes.as_chunks().0.iter().map(|&bytes| half::bf16::from_le_bytes(bytes).into()).collect()
-                }
-                other => bail!("{} holds {other:?} values, and weights must be floats", text::plain(&name)),
-            };
-            ensure!(values.len() == info.shape.iter().product::<usize>(), "{} is cut short", text::plain(&name));
-            Ok((name, Tensor { shape: info.shape.clone(), values }))
+        let mut weights = Weights::new();
+        for name in self.names() {
+            let tensor = self.tensor(&name)?;
+            weights.insert(name, tensor);
+        }
+        Ok(weights)
+    }
+
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        let path = self.path.display();
+        let info = self.header.info(name).with_context(|| format!("{path} has no {}", text::plain(name)))?;
+        let (start, end) = info.data_offsets;
+        let offset = self.data_start + start as u64;
+        let values = match info.dtype {
+            Dtype::F32 => self.values::<f32>(offset, end - start)?,
+            Dtype::F64 => self.values::<f64>(offset, end - start)?.into_iter().map(|value| value as f32).collect(),
+            Dtype::F16 => {
+                self.values(offset, end - start)?.into_iter().map(|bits| half::f16::from_bits(bits).into()).collect()
+            }
+            Dtype::BF16 => {
+                self.values(offset, end - start)?.into_iter().map(|bits| half::bf16::from_bits(bits).into()).collect()
+            }
+            other => bail!("{path}: {} holds {other:?} values, and weights must be floats", text::plain(name)),
         };
-        self.names().map(tensor).collect::<Result<_>>().with_context(|| self.path.display().to_string())
+        ensure!(values.len() == info.shape.iter().product::<usize>(), "{path}: {} is cut short", text::plain(name));
+        Ok(Tensor { shape: info.shape.clone(), values })
+    }
+
+    fn values<T: bytemuck::Pod>(&self, offset: u64, bytes: usize) -> Result<Vec<T>> {
+        let mut values = vec![T::zeroed(); bytes / size_of::<T>()];
+        self.file.read_at(offset, bytemuck::cast_slice_mut(&mut values))?;
+        Ok(values)
     }
 }

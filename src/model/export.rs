@@ -37,7 +37,8 @@ impl Model {
     /// The file, and a note if any weights in it are random.
     pub fn export(&self, network: &Network, format: ExportFormat) -> Result<(Vec<u8>, Option<String>)> {
         network.check_export(format)?;
-        let (graph, title) = (&network.graph, self.title(network));
+        let graph = &network.graph;
+        let title = self.title(network);
         let source = match format {
             ExportFormat::Pytorch => pytorch::source(graph, &title, &self.about().idea)?,
             ExportFormat::Yaml => self.to_yaml(&network.choices)?,

@@ -1,25 +1,29 @@
 //! From a name or a file, with its options, to a network.
 
+mod contents;
 mod export;
 mod imported;
-mod order;
+mod origin;
 mod record;
 mod search;
+mod spec;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail};
+pub use contents::layers as digest_layers;
 pub use export::ExportFormat;
-pub use order::Order;
+pub use origin::{ModelSource, Origin, WeightsSource};
 pub use record::{Preprocessing, WeightsRecord};
 use serde::{Deserialize, Serialize};
+pub use spec::{Resolved, RunSpec};
 
 use crate::formats::onnx::{Import, is_onnx};
 use crate::formats::weights::WeightsFile;
-use crate::graph::{Graph, OPTIMIZER_PREFIX, Shape, Space, Toggle, ToggleState, Weights};
+use crate::graph::{Graph, OPTIMIZER_PREFIX, Space, Toggle, ToggleState, Weights};
 use crate::preset::{self, About, Choices, Knob, Preset};
-use crate::run::{Overrides, Settings, Traits};
+use crate::run::{FirstWeights, Overrides, Settings, Traits};
 use crate::text;
 use crate::yaml::File;
 
@@ -67,10 +71,14 @@ pub struct Model {
     /// Short, for titles and labels.
     pub name: String,
     source: Source,
+    /// The file that gives its layers, if the user named one.
+    file: Option<PathBuf>,
+    is_built_in: bool,
     pub weights: Option<WeightsFile>,
     /// The ONNX file that gives the weights when there are no safetensors: most often the model's own.
     onnx_weights: Option<Arc<Import>>,
     pub record: Option<WeightsRecord>,
+    first_weights: OnceLock<Result<FirstWeights, String>>,
 }
 
 #[derive(Debug)]
@@ -100,42 +108,72 @@ impl Model {
     /// safetensors file or an ONNX file.
     pub fn open(location: &str, weights: Option<&Path>) -> Result<Self> {
         let path = Path::new(location);
-        let is_weights = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors"));
-        let own = is_onnx(path).then(|| Import::open(path).map(Arc::new)).transpose()?;
-        let (weights, onnx_weights) = match weights.or(is_weights.then_some(path)) {
-            None => (None, own.clone()),
-            Some(weights) if own.is_some() && weights == path => (None, own.clone()),
-            Some(weights) if is_onnx(weights) => (None, Some(Arc::new(Import::open(weights)?))),
-            Some(weights) => (Some(WeightsFile::open(weights)?), None),
-        };
-        let record = match (&weights, &onnx_weights) {
-            (Some(file), _) => WeightsRecord::read(file.record(), &file.path)?,
-            (_, Some(import)) => WeightsRecord::read(import.record(), &import.path)?,
-            _ => None,
-        };
         let stem = text::plain(&path.file_stem().unwrap_or_default().to_string_lossy()).into_owned();
-        if let Some(import) = own {
-            let source = Source::Onnx(imported::about(&import), import);
-            return Ok(Self { location: location.to_owned(), name: stem, source, weights, onnx_weights, record });
-        }
-        let (name, preset) = match &record {
-            Some(record) if is_weights && !record.preset.is_empty() => {
-                (text::plain(&record.model).into_owned(), Preset::parse(&File::built_in(location, &record.preset))?)
+        let is_weights = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors"));
+        // A folder of results may well be named after its preset, so the preset comes first.
+        let is_built_in = preset::built_in_file(location).is_some();
+        let model = if is_onnx(path) {
+            let import = Arc::new(Import::open(path)?);
+            let model = Self::new(&stem, Source::Onnx(imported::about(&import), import.clone()));
+            match weights {
+                Some(weights) if weights != path => model.with_weights(Some(weights))?,
+                _ => model.with_onnx_weights(import)?,
             }
-            _ if is_weights => {
-                bail!("{location} does not say which network it is for; name one: cnn-tui MODEL --weights {location}")
-            }
-            // A folder of results may well be named after its preset.
-            _ if preset::built_in_file(location).is_some() => (location.to_lowercase(), Preset::built_in(location)?),
-            _ if path.exists() || path.extension().is_some() => (stem, Preset::read(path)?),
-            _ => (stem, Preset::built_in(location)?),
+        } else if is_weights {
+            Self::from_weights(path)?.with_weights(weights.or(Some(path)))?
+        } else if !is_built_in && (path.exists() || path.extension().is_some()) {
+            Self::from_preset(&stem, Preset::read(path)?).with_weights(weights)?
+        } else {
+            Self::from_preset(&location.to_lowercase(), Preset::built_in(location)?).with_weights(weights)?
         };
-        Ok(Self { location: location.to_owned(), weights, onnx_weights, record, ..Self::from_preset(&name, preset) })
+        let file = (!is_built_in).then(|| path.to_owned());
+        Ok(Self { location: location.to_owned(), file, is_built_in, ..model })
+    }
+
+    fn new(name: &str, source: Source) -> Self {
+        Self {
+            location: name.to_owned(),
+            name: name.to_owned(),
+            source,
+            file: None,
+            is_built_in: false,
+            weights: None,
+            onnx_weights: None,
+            record: None,
+            first_weights: OnceLock::new(),
+        }
     }
 
     pub fn from_preset(name: &str, preset: Preset) -> Self {
-        let (location, name, source) = (name.to_owned(), name.to_owned(), Source::Preset(preset));
-        Self { location, name, source, weights: None, onnx_weights: None, record: None }
+        Self::new(name, Source::Preset(preset))
+    }
+
+    /// The network that a file of our own weights says that it is for.
+    fn from_weights(path: &Path) -> Result<Self> {
+        let location = path.to_string_lossy();
+        let record = WeightsRecord::read(WeightsFile::open(path)?.record(), path)?;
+        let Some(record) = record.filter(|record| !record.preset.is_empty()) else {
+            bail!("{location} does not say which network it is for; name one: cnn-tui MODEL --weights {location}")
+        };
+        let preset = Preset::parse(&File::built_in(&location, &record.preset))?;
+        Ok(Self::from_preset(&text::plain(&record.model), preset))
+    }
+
+    fn with_weights(self, path: Option<&Path>) -> Result<Self> {
+        match path {
+            None => Ok(self),
+            Some(path) if is_onnx(path) => self.with_onnx_weights(Arc::new(Import::open(path)?)),
+            Some(path) => {
+                let weights = WeightsFile::open(path)?;
+                let record = WeightsRecord::read(weights.record(), path)?;
+                Ok(Self { weights: Some(weights), record, ..self })
+            }
+        }
+    }
+
+    fn with_onnx_weights(self, import: Arc<Import>) -> Result<Self> {
+        let record = WeightsRecord::read(import.record(), &import.path)?;
+        Ok(Self { onnx_weights: Some(import), record, ..self })
     }
 
     pub fn about(&self) -> &About {
@@ -186,10 +224,13 @@ impl Model {
 
     /// The stored weights, if it has any. An import's lack those of any layer that its options added or resized.
     pub fn read_weights(&self) -> Result<Option<Weights>> {
-        let onnx = || self.readable_onnx_weights().map(Import::weights);
-        let mut weights = self.weights.as_ref().map(WeightsFile::read).or_else(onnx).transpose()?;
-        weights.iter_mut().for_each(|weights| weights.retain(|name, _| !name.starts_with(OPTIMIZER_PREFIX)));
-        Ok(weights)
+        let Some(file) = &self.weights else { return self.readable_onnx_weights().map(Import::weights).transpose() };
+        let mut weights = Weights::new();
+        for name in file.names().filter(|name| !name.starts_with(OPTIMIZER_PREFIX)) {
+            let tensor = file.tensor(&name)?;
+            weights.insert(name, tensor);
+        }
+        Ok(Some(weights))
     }
 
     /// Why [`read_weights`](Self::read_weights) gives none.
@@ -203,13 +244,18 @@ impl Model {
     /// Each of these overrides the one before: the preset, its mini form, the weights' record, the data, the options.
     pub fn build(&self, options: &Options, data: Option<DataShape>, purpose: Use) -> Result<Network> {
         let network = self.build_unchecked(options, data, purpose)?;
-        match (&self.weights, &self.onnx_weights, &self.source) {
-            (Some(weights), ..) => weights.check(&network.graph, |name| network.is_in_added_head(name))?,
-            (_, Some(import), Source::Onnx(_, own)) if Arc::ptr_eq(import, own) => {}
-            (_, Some(import), _) => imported::check_weights(import, &network)?,
-            _ => {}
-        }
+        self.check_weights(&network)?;
         Ok(network)
+    }
+
+    /// Fails unless the stored weights, if there are any, fit `network`.
+    pub fn check_weights(&self, network: &Network) -> Result<()> {
+        match (&self.weights, &self.onnx_weights, &self.source) {
+            (Some(weights), ..) => weights.check(&network.graph, |name| network.is_in_added_head(name)),
+            (None, Some(import), Source::Onnx(_, own)) if Arc::ptr_eq(import, own) => Ok(()),
+            (None, Some(import), _) => imported::check_weights(import, network),
+            (None, None, _) => Ok(()),
+        }
     }
 
     /// [`build`](Self::build), whether or not the weights fit.
@@ -220,7 +266,8 @@ impl Model {
         let form = options.form.or(recorded.and_then(|recorded| recorded.form)).unwrap_or(usual);
         let mut choices = Choices { mini: form == Form::Mini && self.has_mini(), ..Choices::default() };
         if let Some(recorded) = recorded {
-            (choices.input, choices.set) = (recorded.input, recorded.set.clone());
+            choices.input = recorded.input;
+            choices.set = recorded.set.clone();
         }
         choices.set.extend(data.map(|data| ("classes".to_owned(), data.classes.to_string())));
         choices.set.extend(options.set.clone());
@@ -267,34 +314,25 @@ impl Model {
         if network.choices.mini { format!("{} mini", self.name) } else { self.name.clone() }
     }
 
-    /// What tells a run of `network` from other runs.
-    pub fn traits(&self, network: &Network, settings: &Settings) -> Traits {
+    /// The words that a run of `network` is labelled with.
+    fn traits(&self, network: &Network, settings: &Settings) -> Traits {
         let changed = Toggle::ALL.into_iter().zip(network.toggles).filter(|(_, state)| state.is_changed);
-        let toggles =
-            changed.map(|(toggle, state)| format!("{} {}", toggle.label(), if state.on { "on" } else { "off" }));
+        let toggles = changed.map(|(toggle, state)| (toggle.key().to_owned(), state.on)).collect();
         let mut values: Overrides = network.knobs.iter().map(|knob| (knob.name.clone(), knob.value())).collect();
-        values.insert("input".to_owned(), network.graph.input().to_string());
+        values.entry("input".to_owned()).or_insert_with(|| network.graph.input().to_string());
         values.insert("classes".to_owned(), network.classes.to_string());
-        values.extend(
-            self.weights_path()
-                .and_then(Path::file_name)
-                .map(|name| ("weights".to_owned(), text::plain(&name.to_string_lossy()).into_owned())),
-        );
-        let described = settings.pairs().into_iter().filter(|(key, _)| *key != "seed");
-        values.extend(described.map(|(key, value)| (key.to_owned(), text::plain(&value).into_owned())));
-        Traits { model: self.title(network), toggles: toggles.collect(), values, seed: settings.seed }
+        if let Some(name) = self.weights_path().and_then(Path::file_name) {
+            values.entry("weights".to_owned()).or_insert_with(|| name.to_string_lossy().into_owned());
+        }
+        let data = settings.data.to_string();
+        Traits { model: self.title(network), is_mini: network.choices.mini, toggles, values, data }
     }
 }
 
 impl Options {
-    /// Sets a knob, a toggle, `classes` or `input`.
-    pub fn assign(&mut self, key: &str, value: &str) -> Result<(), String> {
-        if key == "input" {
-            self.input = Some(Shape::parse_input(value)?);
-        } else {
-            self.set.insert(key.to_owned(), value.to_owned());
-        }
-        Ok(())
+    /// Sets a knob, a toggle or `classes`.
+    pub fn turn(&mut self, key: &str, value: &str) {
+        self.set.insert(key.to_owned(), value.to_owned());
     }
 }
 

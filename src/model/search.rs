@@ -2,9 +2,11 @@
 
 use anyhow::{Context, Result};
 
-use super::{Model, Network, Options, Order};
+use super::{Model, Network, Options, RunSpec};
+use crate::digest::seed_from;
 use crate::graph::{Genotype, Space};
 use crate::preset::{self, GENOTYPE, Knob, SEARCH, genotypes_text};
+use crate::run::Setting;
 
 const FOUND: &str = "found";
 const RANDOM_RIVALS: u64 = 3;
@@ -28,9 +30,9 @@ impl Network {
     }
 }
 
-impl Order {
+impl RunSpec {
     pub fn searching(mut self) -> Self {
-        self.options.set.insert(GENOTYPE.to_owned(), SEARCH.to_owned());
+        self.options.turn(GENOTYPE, SEARCH);
         self
     }
 
@@ -38,20 +40,20 @@ impl Order {
     /// skeleton's own recipe, on the same data.
     pub fn found(&self, supernet: &Network, found: &Genotype, seed: u64) -> Result<Self> {
         let space: &Space = supernet.space.as_ref().context("this network is no supernet")?;
-        let random = (1..=RANDOM_RIVALS)
-            .map(|nth| (format!("random{nth}"), space.random(crate::text::seed_from(seed, &nth.to_string()))));
+        let random =
+            (1..=RANDOM_RIVALS).map(|nth| (format!("random{nth}"), space.random(seed_from(seed, &nth.to_string()))));
         let genotypes: Vec<_> = [(FOUND.to_owned(), found.clone())].into_iter().chain(random).collect();
         let preset = self
             .model
             .preset()
             .context("only a preset has cells")?
             .with(&format!("about: {IDEA}\n{}", genotypes_text(&genotypes)?))?;
-        let mut training = self.training.clone();
-        training.retain(|key, _| ["data", "device", "seed"].contains(&key.as_str()));
-        Ok(Self { options: supernet.found_options(), training, ..Self::new(Model::from_preset("contest", preset)) })
+        let mut settings = self.settings.clone();
+        settings.retain(|setting| matches!(setting, Setting::Data(_) | Setting::Device(_) | Setting::Seed(_)));
+        Ok(Self { options: supernet.found_options(), settings, ..Self::new(Model::from_preset("contest", preset)) })
     }
 
-    /// What to vary to train every genotype that this order's network has.
+    /// What to vary to train every genotype that this network has.
     pub fn rivals(network: &Network) -> Vec<(String, String)> {
         let options = network.knobs.iter().filter(|knob| knob.name == GENOTYPE).flat_map(Knob::options);
         let mut options: Vec<String> = options.filter(|option| option != SEARCH).collect();
@@ -63,8 +65,9 @@ impl Order {
 impl Model {
     /// An ordinary preset for the supernet's skeleton with the `found` cells.
     pub fn found_yaml(&self, supernet: &Network, found: &Genotype) -> Result<String> {
-        let (options, cells) = (supernet.found_options(), genotypes_text(&[(FOUND.to_owned(), found.clone())])?);
-        if preset::built_in_file(&self.location).is_none() || supernet.choices.mini {
+        let options = supernet.found_options();
+        let cells = genotypes_text(&[(FOUND.to_owned(), found.clone())])?;
+        if !self.is_built_in || supernet.choices.mini {
             let preset = self.preset().context("only a preset has cells")?.with(&format!("about: {IDEA}\n{cells}"))?;
             return Ok(preset.to_yaml(&preset::Choices {
                 mini: supernet.choices.mini,
@@ -74,7 +77,8 @@ impl Model {
         }
         let set: Vec<_> =
             options.set.iter().map(|(key, value)| format!("{key}: {}", crate::yaml::quoted(value))).collect();
-        let (name, input) = (&self.name, supernet.graph.input().dims());
+        let name = &self.name;
+        let input = supernet.graph.input().dims();
         Ok(format!("extends: {name}\nabout: {IDEA}\n\ninput: {input:?}\nset: {{{}}}\n{cells}", set.join(", ")))
     }
 }

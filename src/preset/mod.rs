@@ -23,7 +23,7 @@ pub use schema::schema;
 
 use crate::expr::Env;
 use crate::graph::{Graph, Shape, Space, Toggle, ToggleState, Toggles};
-use crate::run::{Overrides, Settings};
+use crate::run::{Overrides, Setting, Settings};
 use crate::text;
 use crate::yaml::{self, File, Value, Yaml};
 
@@ -245,12 +245,11 @@ fn input(document: &Yaml, env: &Env, choices: &Choices) -> yaml::Result<Shape> {
 }
 
 fn recipe(document: &Yaml) -> yaml::Result<Settings> {
-    let mut pairs = Overrides::new();
+    let mut changes = Vec::new();
     for (key, entry) in document.section("train")? {
         let value = entry.value.scalar(&format!("`{key}`"))?;
-        let place = if Settings::KEYS.contains(&key.as_str()) { &entry.value.place } else { &entry.key };
-        Settings::default().set(key, value).map_err(|message| place.error(message))?;
-        pairs.insert(key.clone(), value.to_owned());
+        let place = if Setting::KEYS.contains(&key.as_str()) { &entry.value.place } else { &entry.key };
+        changes.push(Setting::parse(key, value).map_err(|message| place.error(message))?);
     }
-    Settings::default().with(&pairs).map_err(|message| document.error(message))
+    Ok(Settings::default().with(&changes))
 }

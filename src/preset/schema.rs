@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::document::{KEYS, MINI_KEYS};
 use super::expand::{COMMON_KEYS, STRUCTURES};
 use super::{blocks, knobs, leaves};
-use crate::run::Settings;
+use crate::run::Setting;
 
 fn reference(name: &str) -> Value {
     json!({ "$ref": format!("#/definitions/{name}") })
@@ -44,7 +44,7 @@ fn top_level(key: &str) -> Value {
         "blocks" => named(
             json!({ "if": { "type": "array" }, "then": reference("layers"), "else": object(["about", "args", "let", "layers"], argument) }),
         ),
-        "train" => object(Settings::KEYS, |key| json!({ "examples": Settings::choices(key) })),
+        "train" => object(Setting::KEYS, |key| json!({ "examples": Setting::choices(key) })),
         "mini" => object(MINI_KEYS, top_level),
         _ => argument(key),
     }

@@ -74,7 +74,7 @@ pub fn side_by_side(genotype: &Genotype) -> Vec<String> {
 
 /// The loss on the half of the data that the network learns from, and on the half that the architecture does.
 pub fn losses(run: &Run, points: usize) -> Plot {
-    let groups = super::charts::groups(&[run]);
+    let groups = super::runs::groups(&[run]);
     let plot = super::charts::CurveOptions::default().plot(&groups, points);
     let found = &run.metrics.architectures;
     let chunks = found.chunks(found.len().div_ceil(points / 4 + 1).max(1));

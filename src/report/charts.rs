@@ -4,7 +4,7 @@ use clap::ValueEnum;
 use itertools::Itertools;
 
 use super::plot::{Axis, Curve, Plot, Unit};
-use super::runs::{self, Spread};
+use super::runs::{Group, Spread};
 use crate::run::{LayerStatistics, Length, Run, Snapshot};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, ValueEnum)]
@@ -26,7 +26,7 @@ pub enum Along {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, ValueEnum)]
-pub enum Price {
+pub enum CostAxis {
     #[default]
     Macs,
     Params,
@@ -58,24 +58,12 @@ pub struct CurveOptions {
     pub window: Option<[f64; 2]>,
 }
 
-/// Runs that differ only in their seed, drawn as one.
-#[derive(Debug, Clone)]
-pub struct Group<'a> {
-    /// From 1. It stays the same when others are hidden.
-    pub number: usize,
-    pub seeds: Vec<&'a Run>,
-}
-
-pub fn groups<'a>(runs: &[&'a Run]) -> Vec<Group<'a>> {
-    (1..).zip(runs::by_label(runs)).map(|(number, seeds)| Group { number, seeds }).collect()
-}
-
 impl Group<'_> {
     /// `samples` gives each point's x and every seed's y.
     fn curve(&self, samples: impl IntoIterator<Item = (f64, Vec<f64>)>) -> Curve {
         let spreads = samples.into_iter().filter_map(|(x, values)| Some((x, Spread::of(values)?))).collect_vec();
         Curve {
-            label: self.seeds[0].label.clone(),
+            label: self.label.clone(),
             tag: self.number.to_string(),
             style: self.number - 1,
             points: spreads.iter().map(|(x, spread)| [*x, spread.mean]).collect(),
@@ -236,18 +224,25 @@ impl CurveOptions {
 }
 
 /// Validation accuracy against what it cost.
-pub fn scatter(groups: &[Group<'_>], price: Price) -> Plot {
-    let cost = |run: &&Run| [run.header.macs as f64, run.header.params as f64, run.metrics.seconds()][price as usize];
+pub fn scatter(groups: &[Group<'_>], cost_axis: CostAxis) -> Plot {
+    let cost =
+        |run: &&Run| [run.header.macs as f64, run.header.params as f64, run.metrics.seconds()][cost_axis as usize];
     let point = |group: &Group<'_>| {
         let x = Spread::of(group.seeds.iter().map(cost)).map_or(0.0, |cost| cost.mean);
         group.curve([(x, group.seeds.iter().filter_map(|run| run.metrics.val_accuracy()).collect())])
     };
     let curves = groups.iter().map(point).collect_vec();
     let along = |axis: usize| curves.iter().flat_map(|curve| &curve.points).map(move |point| point[axis]);
-    let (label, unit) = [("MACs", Unit::Count), ("parameters", Unit::Count), ("seconds", Unit::Plain)][price as usize];
-    let x = Axis::around(label, unit, price != Price::Time, along(0).chain((price == Price::Time).then_some(0.0)))
-        .rounded()
-        .padded();
+    let (label, unit) =
+        [("MACs", Unit::Count), ("parameters", Unit::Count), ("seconds", Unit::Plain)][cost_axis as usize];
+    let x = Axis::around(
+        label,
+        unit,
+        cost_axis != CostAxis::Time,
+        along(0).chain((cost_axis == CostAxis::Time).then_some(0.0)),
+    )
+    .rounded()
+    .padded();
     let y = Axis::around(
         "validation accuracy",
         Unit::Percent,
@@ -305,6 +300,7 @@ pub fn by_depth(groups: &[Group<'_>], measure: Measure, step: Option<u64>) -> Pl
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::report::runs::groups;
     use crate::run::Record;
 
     fn run(losses: impl IntoIterator<Item = f32>) -> Run {

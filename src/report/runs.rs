@@ -5,14 +5,24 @@ use serde_json::{Value, json};
 
 use super::numbers::{Numbers, duration};
 use super::table::Table;
-use crate::run::Run;
+use crate::run::{self, Length, Run, Status, Validation};
 use crate::text::figure;
 
-/// Runs that differ only in their seed, in the order in which each label first appears.
-pub fn by_label<'a>(runs: &[&'a Run]) -> Vec<Vec<&'a Run>> {
-    let mut groups = indexmap::IndexMap::<&str, Vec<&Run>>::new();
-    runs.iter().for_each(|&run| groups.entry(&run.label).or_default().push(run));
-    groups.into_values().collect()
+/// Seeds of one experiment that have come to the same end: one row of a table, and one curve of a chart.
+#[derive(Debug, Clone)]
+pub struct Group<'a> {
+    /// From 1. It stays the same when others are hidden.
+    pub number: usize,
+    pub label: String,
+    pub seeds: Vec<&'a Run>,
+}
+
+pub fn groups<'a>(runs: &[&'a Run]) -> Vec<Group<'a>> {
+    let mut groups = Vec::new();
+    for (number, row) in (1..).zip(run::rows(runs)) {
+        groups.push(Group { number, label: row.label, seeds: row.members.iter().map(|&index| runs[index]).collect() });
+    }
+    groups
 }
 
 /// A figure over several seeds.
@@ -36,11 +46,10 @@ impl Spread {
     }
 }
 
-/// `diverged at step N`, if any of the seeds did.
+/// `diverged at step N`, with the earliest of the seeds' steps, if they did.
 pub fn divergence(seeds: &[&Run]) -> Option<String> {
-    let steps = seeds.iter().filter_map(|run| run.metrics.diverged_at()).collect_vec();
-    let some = if steps.len() < seeds.len() { format!("{} of {} ", steps.len(), seeds.len()) } else { String::new() };
-    steps.iter().min().map(|first| format!("{some}diverged at step {first}"))
+    let first = seeds.iter().filter(|run| run.has_diverged()).map(|run| run.metrics.steps()).min()?;
+    Some(format!("diverged at step {first}"))
 }
 
 pub fn loss(seeds: &[&Run]) -> Option<Spread> {
@@ -48,20 +57,24 @@ pub fn loss(seeds: &[&Run]) -> Option<Spread> {
 }
 
 pub fn accuracy(seeds: &[&Run]) -> Option<Spread> {
-    Spread::of(seeds.iter().filter_map(|run| run.metrics.val_accuracy()))
+    Spread::of(seeds.iter().filter_map(|run| val_accuracy(run)))
+}
+
+fn val_accuracy(run: &Run) -> Option<f64> {
+    run.metrics.val_accuracy().filter(|_| !run.has_diverged())
 }
 
 pub const HEADINGS: [&str; 8] = ["run", ">seeds", ">params", ">MACs", ">steps", ">final loss", ">accuracy", ">time"];
 
-/// One row under [`HEADINGS`]: the mean over `seeds`, with the range.
-pub fn row(seeds: &[&Run], numbers: Numbers) -> Vec<String> {
-    let (first, none) = (seeds[0], || "–".to_owned());
+/// One row under [`HEADINGS`]: the mean over the seeds, with the range.
+pub fn row(Group { label, seeds, .. }: &Group<'_>, numbers: Numbers) -> Vec<String> {
+    let none = || "–".to_owned();
     let time = Spread::of(seeds.iter().map(|run| run.metrics.seconds())).map_or_else(none, |time| duration(time.mean));
     vec![
-        first.label.clone(),
-        seeds.iter().map(|run| run.settings.seed).unique().count().to_string(),
-        numbers.count(first.header.params),
-        numbers.count(first.header.macs),
+        label.clone(),
+        seeds.len().to_string(),
+        numbers.count(seeds[0].header.params),
+        numbers.count(seeds[0].header.macs),
         numbers.count(seeds.iter().map(|run| run.metrics.steps()).max().unwrap_or(0)),
         divergence(seeds).or_else(|| loss(seeds).map(|loss| loss.written(figure))).unwrap_or_else(none),
         accuracy(seeds).map_or_else(none, |accuracy| accuracy.written(|share| format!("{:.1}%", 100.0 * share))),
@@ -69,18 +82,46 @@ pub fn row(seeds: &[&Run], numbers: Numbers) -> Vec<String> {
     ]
 }
 
-pub fn table(runs: &[&Run], numbers: Numbers) -> Table {
-    Table { rows: by_label(runs).iter().map(|seeds| row(seeds, numbers)).collect(), ..Table::new(HEADINGS) }
+/// A last column says which rows are not results, if any is not.
+pub fn table(groups: &[Group<'_>], numbers: Numbers) -> Table {
+    let has_unfinished = groups.iter().any(|group| !group.seeds[0].status.is_over());
+    let mut table = Table::new(HEADINGS.into_iter().chain(has_unfinished.then_some("status")));
+    for group in groups {
+        let mut cells = row(group, numbers);
+        if has_unfinished {
+            cells.push(standing(group.seeds[0]));
+        }
+        table.rows.push(cells);
+    }
+    table
 }
 
-/// A line for each label, from its first seed.
-pub fn readings(runs: &[&Run]) -> String {
-    let lines = by_label(runs)
-        .into_iter()
-        .filter_map(|seeds| Some(format!("{}: {}\n", seeds[0].label, seeds[0].reading()?.text)));
-    Some(lines.collect::<String>())
-        .filter(|lines| !lines.is_empty())
-        .map_or_else(String::new, |lines| format!("\n{lines}"))
+fn standing(run: &Run) -> String {
+    match run.status {
+        Status::Queued | Status::Finished | Status::Diverged => run.status.word().to_owned(),
+        Status::Running | Status::Stopped | Status::Failed => {
+            format!("{} at {}%", run.status.word(), (100.0 * run.progress()).floor())
+        }
+    }
+}
+
+/// `step 120/400`, or with no planned number of steps, `step 120`.
+pub fn step(run: &Run) -> String {
+    match run.settings.length {
+        Length::Steps(planned) => format!("step {}/{planned}", run.metrics.steps()),
+        Length::Seconds(_) => format!("step {}", run.metrics.steps()),
+    }
+}
+
+/// A line for each row, from its first seed.
+pub fn readings(groups: &[Group<'_>]) -> String {
+    let mut lines = String::new();
+    for group in groups {
+        if let Some(reading) = group.seeds[0].reading() {
+            lines += &format!("{}: {}\n", group.label, reading.text);
+        }
+    }
+    if lines.is_empty() { lines } else { format!("\n{lines}") }
 }
 
 /// The shortest decimal that is still the same single-precision number; `null` if it is not finite.
@@ -89,22 +130,27 @@ fn number(value: f32) -> Value {
 }
 
 pub fn json(runs: &[&Run]) -> Value {
+    let validation = |found: &Validation| json!({"step": found.step, "loss": number(found.loss), "accuracy": number(found.accuracy)});
     let run = |run: &&Run| {
         let Run { label, traits, settings, header, metrics, .. } = run;
         json!({
             "label": label,
             "model": traits.model,
             "seed": settings.seed,
+            "status": run.status,
+            "reason": run.reason,
+            "folder": run.folder.as_ref().map(|folder| folder.to_string_lossy()),
             "params": header.params,
             "macs": header.macs,
             "device": header.device,
             "seconds": metrics.seconds(),
             "losses": metrics.losses.iter().copied().map(number).collect_vec(),
-            "val_accuracy": metrics.val_accuracy().map(|accuracy| number(accuracy as f32)),
-            "diverged_at": metrics.diverged_at(),
+            "val_accuracy": val_accuracy(run).map(|accuracy| number(accuracy as f32)),
+            "val_images": header.val_images,
+            "diverged_at": run.has_diverged().then(|| metrics.steps()),
             "reading": run.reading().map(|reading| json!({"faults": reading.faults, "text": reading.text})),
             "genotype": run.genotype().as_ref().map(crate::preset::genotype_data),
-            "validations": metrics.validations.iter().map(|found| json!({"step": found.step, "loss": number(found.loss), "accuracy": number(found.accuracy)})).collect_vec(),
+            "validations": metrics.validations.iter().map(validation).collect_vec(),
         })
     };
     json!({ "runs": runs.iter().map(run).collect_vec() })
@@ -116,36 +162,47 @@ fn cell(value: f32) -> String {
 
 /// A row of plain numbers for each run.
 pub fn figures(runs: &[&Run]) -> Table {
-    let row = |Run { label, settings, header, metrics, .. }: &&Run| {
-        let counts =
-            [Some(settings.seed), Some(header.params), Some(header.macs), Some(metrics.steps()), metrics.diverged_at()];
-        let counts = counts.map(|count| count.map(|count| count.to_string()).unwrap_or_default());
-        let reals = [metrics.final_loss(), metrics.val_accuracy(), Some(metrics.seconds())];
-        [label.clone()]
-            .into_iter()
-            .chain(counts)
-            .chain(reals.map(|real| cell(real.unwrap_or(f64::NAN) as f32)))
-            .collect()
-    };
-    let headings = ["run", "seed", "params", "macs", "steps", "diverged_at", "final_loss", "val_accuracy", "seconds"];
-    Table { rows: runs.iter().map(row).collect(), ..Table::new(headings) }
+    let headings =
+        ["run", "seed", "params", "macs", "steps", "diverged_at", "final_loss", "val_accuracy", "seconds", "status"];
+    let mut table = Table::new(headings);
+    let real = |value: Option<f64>| value.map(|value| cell(value as f32)).unwrap_or_default();
+    for run in runs {
+        let steps = run.metrics.steps().to_string();
+        table.rows.push(vec![
+            run.label.clone(),
+            run.settings.seed.to_string(),
+            run.header.params.to_string(),
+            run.header.macs.to_string(),
+            steps.clone(),
+            if run.has_diverged() { steps } else { String::new() },
+            real(run.metrics.final_loss()),
+            real(val_accuracy(run)),
+            real(Some(run.metrics.seconds())),
+            run.status.word().to_owned(),
+        ]);
+    }
+    table
 }
 
 /// A row for each step of each run.
 pub fn curves(runs: &[&Run]) -> Table {
     let mut table = Table::new(["run", "seed", "step", "seconds", "loss", "accuracy", "val_loss", "val_accuracy"]);
     for Run { label, settings, metrics, .. } in runs {
-        for (step, (&loss, &accuracy, seconds)) in
-            (1_u64..).zip(itertools::izip!(&*metrics.losses, &*metrics.accuracies, &metrics.times))
+        for (step, &loss, &accuracy, seconds) in
+            itertools::izip!(1.., &*metrics.losses, &*metrics.accuracies, &metrics.times)
         {
-            let found = metrics
-                .validations
-                .binary_search_by_key(&step, |found| found.step)
-                .map(|index| metrics.validations[index]);
-            let [val_loss, val_accuracy] =
-                found.map(|found| [found.loss, found.accuracy].map(cell)).unwrap_or_default();
-            let place = [label.clone(), settings.seed.to_string(), step.to_string(), format!("{seconds:.6}")];
-            table.rows.push([place, [cell(loss), cell(accuracy), val_loss, val_accuracy]].concat());
+            let place = metrics.validations.binary_search_by_key(&step, |found| found.step);
+            let found = place.ok().map(|index| metrics.validations[index]);
+            table.rows.push(vec![
+                label.clone(),
+                settings.seed.to_string(),
+                step.to_string(),
+                format!("{seconds:.6}"),
+                cell(loss),
+                cell(accuracy),
+                found.map(|found| cell(found.loss)).unwrap_or_default(),
+                found.map(|found| cell(found.accuracy)).unwrap_or_default(),
+            ]);
         }
     }
     table
@@ -157,17 +214,17 @@ pub fn statistics(runs: &[&Run]) -> Table {
         Table::new(["run", "seed", "step", "depth", "layer", "gradient_norm", "activation_std", "dead_share"]);
     for Run { label, settings, header, metrics, .. } in runs {
         for snapshot in &metrics.snapshots {
-            for (depth, (name, layer)) in (1_usize..).zip(header.layers.iter().zip(&snapshot.layers)) {
-                let place = [
+            for (depth, name, layer) in itertools::izip!(1_usize.., &header.layers, &snapshot.layers) {
+                table.rows.push(vec![
                     label.clone(),
                     settings.seed.to_string(),
                     snapshot.step.to_string(),
                     depth.to_string(),
                     name.clone(),
-                ];
-                table
-                    .rows
-                    .push(place.into_iter().chain([layer.gradient, layer.spread, layer.dead].map(cell)).collect());
+                    cell(layer.gradient),
+                    cell(layer.spread),
+                    cell(layer.dead),
+                ]);
             }
         }
     }

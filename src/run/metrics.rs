@@ -32,6 +32,9 @@ pub struct Header {
     /// Of the data, which may use fewer than the network has.
     pub classes: usize,
     pub device: String,
+    /// The images that the last validation scores.
+    #[serde(default)]
+    pub val_images: Option<usize>,
     /// The layers that snapshots measure.
     pub layers: Vec<String>,
     /// Whether the network has running statistics.
@@ -131,6 +134,12 @@ impl Metrics {
         }
     }
 
+    pub fn extend(&mut self, records: impl IntoIterator<Item = Record>) {
+        for record in records {
+            self.push(record);
+        }
+    }
+
     pub fn steps(&self) -> u64 {
         self.losses.len() as u64
     }
@@ -157,16 +166,23 @@ impl Metrics {
 
     /// The records that these metrics came from, in their order.
     pub fn records(&self) -> Vec<Record> {
-        let steps = itertools::izip!(0.., &*self.losses, &*self.accuracies, &self.times);
-        let steps =
-            steps.map(|(before, &loss, &accuracy, &seconds)| ((before, 2), Record::Step { loss, accuracy, seconds }));
-        let validations = self.validations.iter().map(|found| ((found.step, 0), Record::Validation(*found)));
-        let snapshots = self.snapshots.iter().map(|snapshot| ((snapshot.step, 1), Record::Snapshot(snapshot.clone())));
-        let architectures =
-            self.architectures.iter().map(|found| ((found.step, 0), Record::Architecture(found.clone())));
-        let mut records: Vec<_> = steps.chain(validations).chain(snapshots).chain(architectures).collect();
-        records.sort_by_key(|(place, _)| *place);
-        records.into_iter().map(|(_, record)| record).collect()
+        // Each record comes after a number of steps. At one number, what ends a step comes before what starts the next.
+        let mut placed = Vec::new();
+        for found in &self.validations {
+            placed.push((found.step, Record::Validation(*found)));
+        }
+        for found in &self.architectures {
+            placed.push((found.step, Record::Architecture(found.clone())));
+        }
+        for snapshot in &self.snapshots {
+            placed.push((snapshot.step, Record::Snapshot(snapshot.clone())));
+        }
+        for (before, &loss, &accuracy, &seconds) in itertools::izip!(0.., &*self.losses, &*self.accuracies, &self.times)
+        {
+            placed.push((before, Record::Step { loss, accuracy, seconds }));
+        }
+        placed.sort_by_key(|(steps, _)| *steps);
+        placed.into_iter().map(|(_, record)| record).collect()
     }
 
     pub fn val_accuracy(&self) -> Option<f64> {
@@ -176,7 +192,8 @@ impl Metrics {
     /// Steps in a second, lately.
     pub fn speed(&self) -> Option<f64> {
         let recent = &self.times[self.times.len().saturating_sub(4 * RECENT)..];
-        let (first, last) = (recent.first()?, recent.last()?);
+        let first = recent.first()?;
+        let last = recent.last()?;
         (last > first).then(|| (recent.len() - 1) as f64 / (last - first))
     }
 }

@@ -21,8 +21,8 @@ impl Series {
 
     /// `None` for an empty stretch.
     pub fn mean(&self, steps: Range<usize>) -> Option<f64> {
-        let (end, sum_before) =
-            (steps.end.min(self.len()), |index: usize| index.checked_sub(1).map_or(0.0, |last| self.sums[last]));
+        let end = steps.end.min(self.len());
+        let sum_before = |index: usize| index.checked_sub(1).map_or(0.0, |last| self.sums[last]);
         (steps.start < end).then(|| (sum_before(end) - sum_before(steps.start)) / (end - steps.start) as f64)
     }
 }

@@ -1,19 +1,20 @@
 //! How a network is trained. Recipes, options and the explorer all set these by the same names.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use super::Setting;
 
-/// Values as they were typed, by name.
+/// Values of knobs and toggles as they were typed, by name. The preset gives them their types.
 pub type Overrides = IndexMap<String, String>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
-    pub data: String,
+    pub data: DataSource,
     pub length: Length,
     pub batch: usize,
     pub seed: u64,
@@ -34,6 +35,14 @@ pub struct Settings {
     pub flip: bool,
     /// The largest random shift, in pixels.
     pub crop: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum DataSource {
+    /// The images that the program draws itself.
+    Shapes,
+    Path(PathBuf),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -66,14 +75,11 @@ pub enum Device {
     Cuda(usize),
 }
 
-const OPTIMIZERS: [&str; 3] = ["sgd", "adam", "adamw"];
-const SCHEDULES: [&str; 2] = ["constant", "cosine"];
-
 impl Default for Settings {
     /// Adam, because it trains an unfamiliar network without tuning.
     fn default() -> Self {
         Self {
-            data: "shapes".to_owned(),
+            data: DataSource::Shapes,
             length: Length::Steps(400),
             batch: 64,
             seed: 1,
@@ -105,127 +111,71 @@ impl Optimizer {
 }
 
 impl Settings {
-    pub const KEYS: [&str; 17] = [
-        "data",
-        "steps",
-        "seconds",
-        "batch",
-        "seed",
-        "threads",
-        "device",
-        "optimizer",
-        "lr",
-        "momentum",
-        "weight_decay",
-        "schedule",
-        "warmup",
-        "clip",
-        "eval_every",
-        "flip",
-        "crop",
-    ];
+    /// These settings with `changes` on top. Naming the optimizer drops what was tuned for the one before.
+    pub fn with(mut self, changes: &[Setting]) -> Self {
+        for change in changes {
+            if let &Setting::Optimizer(optimizer) = change {
+                self.drop_tuning_for(optimizer);
+            }
+        }
+        for change in changes {
+            self.set(change.clone());
+        }
+        self
+    }
 
-    /// The words that a setting takes, if it takes words.
-    pub fn choices(key: &str) -> &'static [&'static str] {
-        match key {
-            "optimizer" => &OPTIMIZERS,
-            "schedule" => &SCHEDULES,
-            "device" => &["auto", "cpu", "cuda"],
-            "flip" => &["false", "true"],
-            _ => &[],
+    fn drop_tuning_for(&mut self, optimizer: Optimizer) {
+        if (self.optimizer == Optimizer::Sgd) != (optimizer == Optimizer::Sgd) {
+            self.lr = optimizer.usual_rate();
+        }
+        self.weight_decay = if optimizer == Optimizer::AdamW { 0.01 } else { 0.0 };
+        self.schedule = Schedule::Constant;
+        self.warmup = 0;
+        self.clip = 0.0;
+    }
+
+    fn set(&mut self, setting: Setting) {
+        match setting {
+            Setting::Data(data) => self.data = data,
+            Setting::Length(length) => self.length = length,
+            Setting::Batch(batch) => self.batch = batch,
+            Setting::Seed(seed) => self.seed = seed,
+            Setting::Threads(threads) => self.threads = Some(threads),
+            Setting::Device(device) => self.device = device,
+            Setting::Optimizer(optimizer) => self.optimizer = optimizer,
+            Setting::Lr(lr) => self.lr = lr,
+            Setting::Momentum(momentum) => self.momentum = momentum,
+            Setting::WeightDecay(decay) => self.weight_decay = decay,
+            Setting::Schedule(schedule) => self.schedule = schedule,
+            Setting::Warmup(steps) => self.warmup = steps,
+            Setting::Clip(norm) => self.clip = norm,
+            Setting::EvalEvery(steps) => self.eval_every = Some(steps),
+            Setting::Flip(flip) => self.flip = flip,
+            Setting::Crop(pixels) => self.crop = pixels,
         }
     }
 
-    /// These settings with `overrides` on top. Naming the optimizer drops what was tuned for the one before.
-    pub fn with(mut self, overrides: &Overrides) -> Result<Self, String> {
-        if let Some(name) = overrides.get("optimizer") {
-            let was_sgd = self.optimizer == Optimizer::Sgd;
-            self.set("optimizer", name)?;
-            if was_sgd != (self.optimizer == Optimizer::Sgd) {
-                self.lr = self.optimizer.usual_rate();
-            }
-            self.weight_decay = if self.optimizer == Optimizer::AdamW { 0.01 } else { 0.0 };
-            (self.schedule, self.warmup, self.clip) = (Schedule::Constant, 0, 0.0);
-        }
-        overrides.iter().try_for_each(|(key, value)| self.set(key, value))?;
-        Ok(self)
-    }
-
-    pub fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
-        let real = |low: f64, high: f64, wanted: &str| {
-            let number = value.trim().replace('_', "").parse().ok().filter(|number| (low..high).contains(number));
-            number.ok_or_else(|| format!("{key} must be {wanted}, not `{value}`"))
-        };
-        let whole = |low: u64, high: u64| {
-            let wanted = format!("a whole number from {low} to {}", text::commas(high));
-            let number: f64 = real(low as f64, high as f64 + 1.0, &wanted)?;
-            if number.fract() == 0.0 {
-                Ok(number as u64)
-            } else {
-                Err(format!("{key} must be {wanted}, not `{value}`"))
-            }
-        };
-        let word = |words: &[&str]| {
-            words
-                .iter()
-                .position(|word| word.eq_ignore_ascii_case(value))
-                .ok_or_else(|| text::unknown(key, value, words))
-        };
-        const MANY: u64 = 1_000_000_000;
-        match key {
-            "data" => self.data = value.to_owned(),
-            "steps" => self.length = Length::Steps(whole(0, MANY)?),
-            "seconds" => self.length = Length::Seconds(real(1e-3, 1e9, "a positive number")?),
-            "batch" => self.batch = whole(1, 1 << 20)? as usize,
-            "seed" => self.seed = value.parse().map_err(|_| format!("seed must be a whole number, not `{value}`"))?,
-            "threads" => self.threads = Some(whole(1, 256)? as usize),
-            "device" => self.device = value.parse()?,
-            "optimizer" => self.optimizer = [Optimizer::Sgd, Optimizer::Adam, Optimizer::AdamW][word(&OPTIMIZERS)?],
-            "lr" => self.lr = real(0.0, 1e30, "at least 0 and below 1e30")?,
-            "momentum" => self.momentum = real(0.0, 1.0, "at least 0 and below 1")?,
-            "weight_decay" => self.weight_decay = real(0.0, 1e30, "at least 0 and below 1e30")?,
-            "schedule" => self.schedule = [Schedule::Constant, Schedule::Cosine][word(&SCHEDULES)?],
-            "warmup" => self.warmup = whole(0, MANY)?,
-            "clip" => self.clip = real(0.0, 1e30, "at least 0 and below 1e30")?,
-            "eval_every" => self.eval_every = Some(whole(0, MANY)?),
-            "flip" => {
-                self.flip = text::boolean(value).ok_or_else(|| format!("flip is true or false, not `{value}`"))?
-            }
-            "crop" => self.crop = whole(0, 4096)? as usize,
-            _ => return Err(text::unknown("training setting", key, &Self::KEYS)),
-        }
-        Ok(())
-    }
-
-    /// Each setting that has a value, as [`set`](Self::set) would take it.
-    pub fn pairs(&self) -> Vec<(&'static str, String)> {
-        let mut pairs = vec![
-            ("data", self.data.clone()),
-            match self.length {
-                Length::Steps(steps) => ("steps", steps.to_string()),
-                Length::Seconds(seconds) => ("seconds", seconds.to_string()),
-            },
-            ("batch", self.batch.to_string()),
-            ("optimizer", OPTIMIZERS[self.optimizer as usize].to_owned()),
-            ("lr", self.lr.to_string()),
-            ("momentum", self.momentum.to_string()),
-            ("weight_decay", self.weight_decay.to_string()),
-            ("schedule", SCHEDULES[self.schedule as usize].to_owned()),
-            ("warmup", self.warmup.to_string()),
-            ("clip", self.clip.to_string()),
-            ("flip", self.flip.to_string()),
-            ("crop", self.crop.to_string()),
-            ("seed", self.seed.to_string()),
-            ("device", self.device.to_string()),
+    /// Each setting that has a value. Laid over any recipe, they give these settings again.
+    pub fn each(&self) -> Vec<Setting> {
+        let mut all = vec![
+            Setting::Data(self.data.clone()),
+            Setting::Length(self.length),
+            Setting::Batch(self.batch),
+            Setting::Optimizer(self.optimizer),
+            Setting::Lr(self.lr),
+            Setting::Momentum(self.momentum),
+            Setting::WeightDecay(self.weight_decay),
+            Setting::Schedule(self.schedule),
+            Setting::Warmup(self.warmup),
+            Setting::Clip(self.clip),
+            Setting::Flip(self.flip),
+            Setting::Crop(self.crop),
+            Setting::Seed(self.seed),
+            Setting::Device(self.device),
         ];
-        pairs.extend(self.threads.map(|threads| ("threads", threads.to_string())));
-        pairs.extend(self.eval_every.map(|steps| ("eval_every", steps.to_string())));
-        pairs
-    }
-
-    /// [`pairs`](Self::pairs), to lay over any recipe.
-    pub fn overrides(&self) -> Overrides {
-        self.pairs().into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+        all.extend(self.threads.map(Setting::Threads));
+        all.extend(self.eval_every.map(Setting::EvalEvery));
+        all
     }
 
     /// How much of the run is over after `steps` steps and `seconds` seconds, from 0 to 1.
@@ -253,6 +203,65 @@ impl Settings {
     }
 }
 
+impl DataSource {
+    pub fn parse(text: &str) -> Self {
+        if text == "shapes" { Self::Shapes } else { Self::Path(text.into()) }
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Shapes => None,
+            Self::Path(path) => Some(path),
+        }
+    }
+
+    /// The same data, named so that it is found from any folder.
+    pub fn absolute(&self) -> Self {
+        let absolute = self.path().and_then(|path| std::path::absolute(path).ok());
+        absolute.map_or_else(|| self.clone(), Self::Path)
+    }
+}
+
+impl From<String> for DataSource {
+    fn from(text: String) -> Self {
+        Self::parse(&text)
+    }
+}
+
+impl From<DataSource> for String {
+    fn from(source: DataSource) -> Self {
+        source.to_string()
+    }
+}
+
+impl fmt::Display for DataSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shapes => f.write_str("shapes"),
+            Self::Path(path) => path.display().fmt(f),
+        }
+    }
+}
+
+impl Length {
+    /// For comparing two lengths of one kind.
+    pub fn amount(self) -> f64 {
+        match self {
+            Self::Steps(steps) => steps as f64,
+            Self::Seconds(seconds) => seconds,
+        }
+    }
+}
+
+impl fmt::Display for Length {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Steps(steps) => write!(f, "{steps} steps"),
+            Self::Seconds(seconds) => write!(f, "{seconds} s"),
+        }
+    }
+}
+
 impl FromStr for Device {
     type Err = String;
 
@@ -261,8 +270,10 @@ impl FromStr for Device {
             "auto" => Ok(Self::Auto),
             "cpu" => Ok(Self::Cpu),
             "cuda" => Ok(Self::Cuda(0)),
-            other => (other.strip_prefix("cuda:").and_then(|index| index.parse().ok()).map(Self::Cuda))
-                .ok_or_else(|| format!("a device is auto, cpu, cuda or cuda:N, not `{text}`")),
+            other => match other.strip_prefix("cuda:").map(str::parse) {
+                Some(Ok(index)) => Ok(Self::Cuda(index)),
+                _ => Err(format!("a device is auto, cpu, cuda or cuda:N, not `{text}`")),
+            },
         }
     }
 }
@@ -282,7 +293,8 @@ mod tests {
     use super::*;
 
     fn with(settings: Settings, pairs: &[(&str, &str)]) -> Settings {
-        settings.with(&pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()).unwrap()
+        let changes: Vec<_> = pairs.iter().map(|(key, value)| Setting::parse(key, value).unwrap()).collect();
+        settings.with(&changes)
     }
 
     #[test]
@@ -307,9 +319,10 @@ mod tests {
     }
 
     #[test]
-    fn pairs_give_the_settings_back() {
+    fn the_settings_survive_being_written_and_read() {
         let settings =
             with(Settings::default(), &[("seconds", "2.5"), ("device", "cuda:1"), ("lr", "1e-3"), ("threads", "3")]);
-        assert_eq!(Settings::default().with(&settings.overrides()).unwrap(), settings);
+        let read = settings.each().into_iter().map(|setting| Setting::parse(setting.key(), &setting.value()).unwrap());
+        assert_eq!(Settings::default().with(&read.collect::<Vec<_>>()), settings);
     }
 }

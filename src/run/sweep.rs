@@ -22,26 +22,23 @@ fn values(list: &str) -> Vec<&str> {
     list.split(at_comma).map(str::trim).filter(|value| !value.is_empty()).unique().collect()
 }
 
-/// The values of each run, the last key changing fastest and the seeds faster still.
-pub fn combinations(varied: &[(String, String)], first_seed: u64, seeds: usize) -> Result<Vec<Overrides>, String> {
-    let mut axes = Vec::new();
-    for (key, list) in varied {
-        let values = values(list).into_iter().map(|value| (key.clone(), value.to_owned())).collect_vec();
-        if values.is_empty() {
-            return Err(format!("give {key} some values, as in {key}=A,B"));
-        }
-        axes.push(values);
-    }
-    if let Some(key) =
-        varied.iter().map(|(key, _)| key.as_str()).chain((seeds > 1).then_some("seed")).duplicates().next()
-    {
+/// The values of each combination, the last key changing fastest. Each is to be trained with `seeds` seeds.
+pub fn combinations(varied: &[(String, String)], seeds: usize) -> Result<Vec<Overrides>, String> {
+    if let Some(key) = varied.iter().map(|(key, _)| key).duplicates().next() {
         return Err(format!("{key} is varied twice; list its values once"));
     }
-    if axes.iter().fold(seeds, |runs, axis| runs.saturating_mul(axis.len())) > MAX_RUNS {
-        return Err("a sweep has at most 1,000 runs".to_owned());
+    let mut axes = Vec::new();
+    let mut runs = seeds;
+    for (key, list) in varied {
+        let axis = values(list).into_iter().map(|value| (key.clone(), value.to_owned())).collect_vec();
+        if axis.is_empty() {
+            return Err(format!("give {key} some values, as in {key}=A,B"));
+        }
+        runs = runs.saturating_mul(axis.len());
+        axes.push(axis);
     }
-    if seeds > 1 {
-        axes.push((0..seeds as u64).map(|nth| ("seed".to_owned(), first_seed.wrapping_add(nth).to_string())).collect());
+    if runs > MAX_RUNS {
+        return Err("a sweep has at most 1,000 runs".to_owned());
     }
     Ok(axes.into_iter().multi_cartesian_product().map(Overrides::from_iter).collect())
 }
@@ -53,8 +50,8 @@ mod tests {
     #[test]
     fn every_combination_runs_once() {
         let varied = ["widths=[8,16], [4,4]", "weight-decay=0,0"].map(|text| assignment(text).unwrap());
-        let runs = combinations(&varied, 5, 2).unwrap().iter().map(|run| run.values().join(" ")).collect_vec();
-        assert_eq!(runs, ["[8,16] 0 5", "[8,16] 0 6", "[4,4] 0 5", "[4,4] 0 6"]);
-        assert_eq!(combinations(&[], 1, 1).unwrap(), [Overrides::new()]);
+        let runs = combinations(&varied, 2).unwrap().iter().map(|run| run.values().join(" ")).collect_vec();
+        assert_eq!(runs, ["[8,16] 0", "[4,4] 0"]);
+        assert_eq!(combinations(&[], 1).unwrap(), [Overrides::new()]);
     }
 }

@@ -3,24 +3,24 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use itertools::Itertools;
 
 use super::Runtime;
-use crate::app::{Contents, Event, RunId};
+use crate::app::{Event, Output};
+use crate::disk::write_bytes;
 use crate::formats::onnx::is_onnx;
-use crate::formats::{write_bytes, write_text};
-use crate::model::Model;
+use crate::model::{ExportFormat, Model};
 use crate::report::figure;
-use crate::run::Run;
-use crate::train::{Job, RunFolder, State, create_folders};
+use crate::run::{RunEvent, RunId};
+use crate::schedule::Submission;
+use crate::store::outputs::{self, Kind, Outputs};
 use crate::{preset, text};
 
 /// No shell has seen a path that was typed in the explorer.
 pub(super) fn expanded(path: &Path) -> PathBuf {
-    path.strip_prefix("~")
-        .ok()
-        .zip(std::env::home_dir())
-        .map_or_else(|| path.to_owned(), |(rest, home)| home.join(rest))
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
+    }
 }
 
 /// The file to edit: the user's own, or a copy in the current folder. An earlier copy is opened, never replaced.
@@ -35,52 +35,86 @@ pub fn editable_copy(model: &Model) -> Result<PathBuf> {
         let as_written = preset::built_in_file(&model.location)
             .map(|file| file.text.clone())
             .filter(|text| text.contains("\nlayers:"));
-        write_text(&path, &as_written.map_or_else(|| model.to_yaml(&Default::default()), Ok)?)?;
+        write_bytes(&path, as_written.map_or_else(|| model.to_yaml(&Default::default()), Ok)?)?;
     }
     Ok(path)
 }
 
-impl Runtime {
-    pub(super) fn write(&mut self, path: PathBuf, contents: Contents) {
-        let name = text::plain(&path.to_string_lossy()).into_owned();
-        if path.is_file() && self.spared.replace(path.clone()).as_ref() != Some(&path) {
-            return self
-                .mail
-                .send(Event::Said(Err(format!("{name} is there already; give the same command again to replace it"))));
-        }
-        self.spared = None;
-        let ids = match &contents {
-            Contents::Runs(runs) => runs.iter().map(|(id, _)| *id).collect(),
-            Contents::Weights(id) => vec![*id],
-            _ => Vec::new(),
-        };
-        let rested: Option<Vec<_>> = ids.iter().map(|&id| self.runs.at_rest(id)).collect();
-        self.writers.push(self.mail.later(move |mail| {
-            let rested = rested.context("a run is saved when it is over or paused; Space pauses")?;
-            let (bytes, mut said) = (|bytes: Vec<u8>| write_bytes(&path, bytes), format!("wrote {name}"));
-            match contents {
-                Contents::Text(text) => write_text(&path, &text)?,
-                Contents::Figure(plot) => bytes(figure::bytes(&plot, &path)?)?,
-                Contents::Network(model, network, format) => {
-                    let (file, note) = model.export(&network, format)?;
-                    said.extend(note.map(|note| format!("; {}", text::plain(&note))));
-                    bytes(file)?
-                }
-                Contents::Weights(_) => rested.iter().try_for_each(|rest| rest.0.save(&path, &rest.1))?,
-                Contents::Runs(runs) => {
-                    keep(&path, &runs, &rested.iter().map(|rest| &**rest).collect_vec())?;
-                    mail.send(Event::Kept(ids));
-                }
-            }
-            Ok(Event::Said(Ok(said)))
-        }));
+fn check(guard: &mut Outputs, path: &Path, output: &Output) -> Result<()> {
+    match output {
+        Output::Table(_) => guard.check(path, Kind::Table),
+        Output::Preset(_) => guard.check(path, Kind::Network(ExportFormat::Yaml)),
+        Output::Figure(_) => guard.check(path, Kind::Figure),
+        Output::Network(_, _, format) => guard.check(path, Kind::Network(*format)),
+        Output::Weights { run, .. } => guard.check_weights(path, &run.network),
     }
 }
 
-fn keep(path: &Path, runs: &[(RunId, Run)], rested: &[&(Job, State)]) -> Result<()> {
-    let jobs = runs.iter().zip(rested).map(|((_, run), (job, _))| (job, run.label.as_str())).collect_vec();
-    for (folder, (_, run), (job, state)) in itertools::izip!(create_folders(path, &jobs)?, runs, rested) {
-        RunFolder::save(&folder, job, run, state)?;
+impl Runtime {
+    fn complain(&self, error: &anyhow::Error) {
+        self.mail.send(Event::Said(Err(format!("{error:#}"))));
     }
-    Ok(())
+
+    pub(super) fn write(&mut self, path: PathBuf, output: Output, mut guard: Outputs) {
+        let name = text::plain(&path.to_string_lossy()).into_owned();
+        if let Err(error) = check(&mut guard, &path, &output) {
+            return self.complain(&error);
+        }
+        if path.is_file() && self.spared.replace(path.clone()).as_ref() != Some(&path) {
+            return self
+                .complain(&anyhow::anyhow!("{name} is there already; give the same command again to replace it"));
+        }
+        self.spared = None;
+        let lent = match &output {
+            Output::Weights { id, folder, .. } => Some(self.borrow_weights(*id, folder.clone())),
+            Output::Table(_) | Output::Preset(_) | Output::Figure(_) | Output::Network(..) => None,
+        };
+        let state = self.state_folder.clone();
+        self.writers.retain(|writer| !writer.is_finished());
+        self.writers.push(self.mail.later(move |_| {
+            let state = state.as_ref();
+            let replace = |format, bytes: &[u8]| {
+                outputs::replace(&path, Kind::Network(format), state, || write_bytes(&path, bytes))
+            };
+            let mut said = vec![format!("wrote {name}")];
+            match output {
+                Output::Table(text) => write_bytes(&path, text)?,
+                Output::Figure(plot) => write_bytes(&path, figure::bytes(&plot, &path)?)?,
+                Output::Preset(text) => said.extend(replace(ExportFormat::Yaml, text.as_bytes())?),
+                Output::Network(model, network, format) => {
+                    let (bytes, note) = model.export(&network, format)?;
+                    said.extend(note);
+                    said.extend(replace(format, &bytes)?);
+                }
+                Output::Weights { run, .. } => {
+                    let holder = lent.and_then(|lent| lent.recv().ok()).context("the run has gone")?;
+                    let trained = holder.weights()?.context("this run has no weights yet")?;
+                    if !trained.position.is_over && trained.position.steps > 0 {
+                        said[0] += &format!(" as of step {}", trained.position.steps);
+                    }
+                    said.extend(outputs::save_weights(&path, &run, &trained, state)?);
+                }
+            }
+            Ok(Event::Said(Ok(said.join("; "))))
+        }));
+    }
+
+    pub(super) fn keep(&mut self, path: PathBuf, runs: Vec<(Submission, Option<String>)>) {
+        let ids = runs.iter().map(|(run, _)| run.id).collect();
+        match self.scheduler.keep(runs, &path) {
+            Ok(()) => self.keeping = Some((path, ids)),
+            Err(error) => self.complain(&error),
+        }
+    }
+
+    /// The news that the runs are in the folder that they were sent to, once the last of them is.
+    pub(super) fn note_arrival(&mut self, id: RunId, event: &RunEvent) -> Option<Event> {
+        let (path, awaited) = self.keeping.as_mut()?;
+        let has_arrived = matches!(event, RunEvent::Kept(folder) if folder.starts_with(&*path));
+        if !has_arrived || !awaited.remove(&id) || !awaited.is_empty() {
+            return None;
+        }
+        let (path, _) = self.keeping.take()?;
+        Some(Event::Said(Ok(format!("wrote {}", path.display()))))
+    }
 }

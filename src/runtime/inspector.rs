@@ -1,54 +1,32 @@
 //! The thread that looks inside networks. It answers only the latest question, so held keys never pile up work.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::runs::Rest;
-use super::{Mail, files, guarded};
+use super::{Mail, files};
 use crate::app::{Event, Inquiry};
 use crate::data::{self, Fit};
 use crate::engine::{self, Pick};
-use crate::graph::Weights;
 use crate::model::Use;
 use crate::progress::Progress;
-use crate::run::{Planes, Settings, Survey};
+use crate::run::{DataSource, Planes, Survey};
+use crate::schedule::{Holder, guarded};
+use crate::store::Checkpoint;
 use crate::train::predict::{self, Adjustments};
-use crate::train::{DataCache, RunFolder, Subject};
+use crate::train::{DataCache, Subject};
 
 /// Pictures are many bytes to send, so training alone redraws them no faster than this.
 const REFRESH: Duration = Duration::from_millis(600);
 const LAB_SIDE: usize = 32;
 
-/// Where a run's weights can be had.
-pub enum Holder {
-    Resting(Rest),
-    /// A worker, which answers on the channel that it is sent.
-    Training(Sender<Sender<Weights>>),
-    Folder(PathBuf),
-    Nobody,
-}
-
-impl Holder {
-    fn weights(self) -> Result<Option<Weights>> {
-        Ok(match self {
-            Self::Resting(rest) => Some(rest.1.weights.clone()),
-            Self::Training(worker) => {
-                let (reply, answer) = mpsc::channel();
-                worker.send(reply).ok().and_then(|()| answer.recv().ok())
-            }
-            Self::Folder(path) => RunFolder::saved_state(&path)?.map(|state| state.weights),
-            Self::Nobody => None,
-        })
-    }
-}
-
 pub struct Question {
     pub inquiry: Box<Inquiry>,
-    pub holder: Holder,
+    /// Where the weights of its run will come.
+    pub weights: Option<Receiver<Holder>>,
     pub is_refresh: bool,
 }
 
@@ -56,21 +34,17 @@ pub fn start(mail: Mail, data: Arc<DataCache>, adjustments: Adjustments) -> Send
     let (sender, questions) = mpsc::channel();
     std::thread::spawn(move || {
         let mut known: Option<(Box<Inquiry>, Subject, Arc<Survey>)> = None;
-        while let Some(Question { inquiry, holder, .. }) = latest(&questions) {
+        while let Some(Question { inquiry, weights, .. }) = latest(&questions) {
             let found = guarded(|| {
                 if !known.as_ref().is_some_and(|(old, ..)| old.has_subject_of(&inquiry) && old.step == inquiry.step) {
                     known = None;
-                    let was_training = matches!(holder, Holder::Training(_));
-                    let trained = holder.weights()?;
-                    if was_training && trained.is_none() {
-                        return Ok(None);
-                    }
-                    let subject = subject(&inquiry, trained, &data, &adjustments)?;
+                    let holder = weights.and_then(|weights| weights.recv().ok()).unwrap_or(Holder::Nobody);
+                    let subject = subject(&inquiry, holder.weights()?, &data, &adjustments)?;
                     let survey = Arc::new(subject.survey()?);
                     known = Some((inquiry.clone(), subject, survey));
                 }
                 let (_, subject, survey) = known.as_ref().context("there is nothing to look at")?;
-                subject.inspect(survey.clone(), &inquiry.layers, inquiry.image).map(|found| Some(Arc::new(found)))
+                subject.inspect(survey.clone(), &inquiry.layers, inquiry.image).map(Arc::new)
             });
             mail.send(Event::Inspected(inquiry, found));
         }
@@ -86,27 +60,33 @@ fn latest(questions: &Receiver<Question>) -> Option<Question> {
 
 fn subject(
     inquiry: &Inquiry,
-    trained: Option<Weights>,
+    trained: Option<Arc<Checkpoint>>,
     cache: &DataCache,
     adjustments: &Adjustments,
 ) -> Result<Subject> {
-    let (order, model) = (&inquiry.order, &inquiry.order.model);
+    let spec = &inquiry.spec;
+    let model = &spec.model;
     anyhow::ensure!(trained.is_some() || inquiry.run.is_none(), "this run has no weights to look at yet");
     let labels = inquiry.labels.as_deref().map(files::expanded);
     // Stored weights need no data to look at a photo, and bring their own preprocessing.
     let job = (inquiry.photo.is_none() || trained.is_some() || model.weights_path().is_none())
-        .then(|| order.prepare_to_look(cache, &Progress::default()))
+        .then(|| spec.job(cache, &Progress::default()))
         .transpose()?;
     let network =
-        job.as_ref().map_or_else(|| model.build(&order.options, None, Use::Training), |job| Ok(job.network.clone()))?;
-    let (graph, title) = (network.graph.clone(), model.title(&network));
+        job.as_ref().map_or_else(|| model.build(&spec.options, None, Use::Training), |job| Ok(job.network.clone()))?;
+    let graph = network.graph.clone();
+    let title = model.title(&network);
     let is_stored = trained.is_none() && model.weights_path().is_some();
     let (weights, mut source) = match trained {
-        Some(weights) => (weights, format!("{title} after {} steps", inquiry.step)),
+        Some(trained) => {
+            // Weights without their checkpoint are the last ones.
+            let steps = Some(trained.position.steps).filter(|&steps| steps > 0).unwrap_or(inquiry.step);
+            (trained.weights.clone(), format!("{title} after {steps} steps"))
+        }
         None => {
             let weights = engine::initial_weights(
                 &graph,
-                order.settings(&network)?.seed,
+                spec.settings_for(&network).seed,
                 model.read_weights()?.unwrap_or_default(),
             );
             (weights, format!("{title}, {}", if is_stored { "stored weights" } else { "untrained" }))
@@ -127,11 +107,12 @@ fn subject(
         }
         (None, job) => {
             let data = &job.as_ref().context("there is no data")?.data;
-            let (split, mut chosen) = (&data.validation, Subject::choose(&graph, &data.validation));
+            let split = &data.validation;
+            let mut chosen = Subject::choose(&graph, split);
             // Labels that the weights never learned would make every answer look right or wrong by chance.
             if is_stored
                 && !classes.starts_with(&data.classes)
-                && (model.record.is_some() || order.settings(&network)?.data == Settings::default().data)
+                && (model.record.is_some() || spec.settings_for(&network).data == DataSource::Shapes)
             {
                 source += &format!(", not trained on {}", data.name);
                 chosen.iter_mut().for_each(|(_, label)| *label = None);

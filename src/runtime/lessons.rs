@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 
-use super::{Keeping, Mail, Runtime};
+use super::{Arrangements, Mail, Runtime};
 use crate::app::{Action, Course, Direction, Lesson, State};
 use crate::text;
 use crate::yaml::{self, File};
@@ -15,7 +15,8 @@ pub fn open_lesson(name: &str) -> Result<Arc<Lesson>> {
     if let Some(lesson) = Lesson::named(name) {
         return Ok(Arc::new(lesson.clone()));
     }
-    let (path, names) = (Path::new(name), Lesson::built_in().iter().map(|lesson| &lesson.name).collect::<Vec<_>>());
+    let path = Path::new(name);
+    let names: Vec<_> = Lesson::built_in().iter().map(|lesson| &lesson.name).collect();
     anyhow::ensure!(path.exists() || path.extension().is_some(), text::unknown("lesson", name, &names));
     Ok(Arc::new(Lesson::parse(&path.file_stem().unwrap_or_default().to_string_lossy(), &File::read(path)?)?))
 }
@@ -27,16 +28,16 @@ pub fn check_lesson(
     mut report: impl FnMut(&Course, Option<yaml::Error>) -> Result<()>,
 ) -> Result<()> {
     let (sender, messages) = mpsc::channel();
-    let mut runtime = Runtime::new(Mail::new(move |message| _ = sender.send(message)), Keeping::default());
+    let mut runtime = Runtime::new(Mail::new(move |message| _ = sender.send(message)), Arrangements::default());
     let mut settle = |state: &mut State| {
         runtime.serve(state);
-        while state.is_busy() || state.inside.is_pending {
+        while state.is_busy() || state.inspector.is_pending {
             runtime.deliver(messages.recv().context("the runs have stopped answering")?, state);
             runtime.serve(state);
         }
         anyhow::Ok(())
     };
-    state.begin_lesson(lesson);
+    state.begin_lesson(lesson, 0);
     while let Some(is_revealed) = state.course.as_ref().map(|course| course.is_revealed) {
         settle(&mut state)?;
         let unanswered = state.course.as_ref().and_then(|course| course.mistake.clone().or(course.gap.clone()));
@@ -45,8 +46,9 @@ pub fn check_lesson(
             settle(&mut state)?;
         }
         let course = state.course.as_ref().context("the lesson has closed")?;
-        let unseen = state.inside.found.clone().and_then(Result::err);
+        let unseen = state.inspector.found.clone().and_then(Result::err);
         let on_screen = state
+            .footer
             .message
             .clone()
             .and_then(Result::err)
@@ -60,6 +62,6 @@ pub fn check_lesson(
         report(course, fault)?;
         state.perform(Action::Step { direction: Direction::Next });
     }
-    runtime.finish();
+    runtime.finish(&mut state);
     Ok(())
 }

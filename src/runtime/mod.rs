@@ -1,32 +1,41 @@
 //! Carries out the app's effects, with or without a screen. Anything slow goes to a thread, and answers by message.
 
+mod comeback;
 mod files;
 mod inspector;
+mod latest;
 mod lessons;
-mod runs;
 mod watch;
 
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, mpsc};
-use std::thread;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
 
+use anyhow::{Context, Result};
+pub use comeback::Comeback;
 pub use files::editable_copy;
 pub use lessons::{check_lesson, open_lesson};
-pub use runs::Keeping;
-pub use watch::read_runs;
+pub use watch::found;
 
-use self::inspector::{Holder, Question};
-use self::runs::{Ended, Runs};
+use self::comeback::Diary;
+use self::inspector::Question;
+use self::latest::Latest;
 use self::watch::Watch;
-use crate::app::{Effect, Event, State, TerminalEffect};
+use crate::app::{Effect, Event, Opening, State, TerminalEffect};
 use crate::engine;
-use crate::model::{Model, Use};
+use crate::graph::Graph;
+use crate::model::{Model, RunSpec, Use};
+use crate::progress::Progress;
+use crate::run::{RunEvent, RunId, Settings};
+use crate::schedule::{Holder, Policy, Post, Report, Scheduler, Site, guarded};
+use crate::store::{Root, StateFolder};
 use crate::train::predict::Adjustments;
-use crate::train::{DataCache, data_shape};
+use crate::train::{DataCache, data_request, data_shape};
 
 pub enum Message {
     Event(Event),
-    Ended(Box<Ended>),
+    Report(Report),
 }
 
 /// Takes a message from any thread to the loop that owns the state.
@@ -42,131 +51,212 @@ impl Mail {
         (self.0)(Message::Event(event));
     }
 
+    fn post(&self) -> Post {
+        let deliver = self.0.clone();
+        Arc::new(move |report| deliver(Message::Report(report)))
+    }
+
     /// Does `work` on a thread of its own, and sends what comes of it. A panic there becomes a message too.
-    fn later(&self, work: impl FnOnce(&Self) -> anyhow::Result<Event> + Send + 'static) -> thread::JoinHandle<()> {
+    fn later(&self, work: impl FnOnce(&Self) -> Result<Event> + Send + 'static) -> JoinHandle<()> {
         let mail = self.clone();
         thread::spawn(move || mail.send(guarded(|| work(&mail)).unwrap_or_else(|message| Event::Said(Err(message)))))
     }
 }
 
-fn guarded<T>(work: impl FnOnce() -> anyhow::Result<T>) -> Result<T, String> {
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|panic| {
-        let reason = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        format!("internal error: {}", reason.unwrap_or("a thread panicked"))
-    });
-    outcome?.map_err(|error| format!("{error:#}"))
+/// What the command line decides about the explorer's work.
+#[derive(Default)]
+pub struct Arrangements {
+    pub site: Site,
+    /// With none, nothing is kept unasked.
+    pub state: Option<StateFolder>,
+    /// Each run gets a numbered folder in it.
+    pub out: Option<Root>,
+    /// How photos are prepared for stored weights.
+    pub adjustments: Adjustments,
 }
 
 pub struct Runtime {
-    /// How photos are prepared for stored weights.
-    pub adjustments: Adjustments,
+    adjustments: Adjustments,
     mail: Mail,
     data: Arc<DataCache>,
-    runs: Runs,
+    scheduler: Scheduler,
+    state_folder: Option<StateFolder>,
+    diary: Option<Diary>,
     watch: Option<Watch>,
     following: Option<Watch>,
-    /// The folders of the runs that are followed, by their ids.
-    followed: Arc<Mutex<Vec<PathBuf>>>,
     inspector: Option<mpsc::Sender<Question>>,
+    estimator: Latest<(Arc<Graph>, Settings)>,
     /// A file that was not replaced, but will be if it is asked for again.
     spared: Option<PathBuf>,
+    /// A folder that runs are being moved to, and those that have yet to arrive.
+    keeping: Option<(PathBuf, HashSet<RunId>)>,
     /// Threads that quitting must wait for.
-    writers: Vec<thread::JoinHandle<()>>,
+    writers: Vec<JoinHandle<()>>,
 }
 
 impl Runtime {
-    pub fn new(mail: Mail, keeping: Keeping) -> Self {
+    pub fn new(mail: Mail, Arrangements { site, state, out, adjustments }: Arrangements) -> Self {
         let data = Arc::new(DataCache::default());
+        let policy = Policy { state: state.clone(), out, holds_weights: true };
+        let answer = mail.clone();
+        let estimator = Latest::spawn(move |(graph, settings): (Arc<Graph>, Settings)| {
+            let memory = guarded(|| engine::estimate_memory(&graph, settings.batch, settings.optimizer));
+            answer.send(Event::Estimated(graph, memory.ok()));
+        });
         Self {
-            adjustments: Adjustments::default(),
-            runs: Runs::new(mail.clone(), data.clone(), keeping),
+            adjustments,
+            scheduler: Scheduler::new(site.place(mail.post(), data.clone()), policy),
             mail,
             data,
+            state_folder: state,
+            diary: None,
             watch: None,
             following: None,
-            followed: Arc::default(),
             inspector: None,
+            estimator,
             spared: None,
+            keeping: None,
             writers: Vec::new(),
         }
     }
 
     /// Gives a message to the state.
     pub fn deliver(&mut self, message: Message, state: &mut State) {
-        let event = match message {
-            Message::Event(event) => Some(event),
-            Message::Ended(ended) => self.runs.ended(*ended),
-        };
-        event.into_iter().for_each(|event| state.update(event));
+        match message {
+            Message::Event(event) => state.update(event),
+            Message::Report(report) => {
+                self.scheduler.receive(report);
+                self.pass_on_events(state);
+            }
+        }
+    }
+
+    fn pass_on_events(&mut self, state: &mut State) {
+        for (id, event) in self.scheduler.take_events() {
+            let arrival = self.note_arrival(id, &event);
+            state.update(Event::Run(id, event));
+            if let Some(arrival) = arrival {
+                state.update(arrival);
+            }
+        }
     }
 
     /// Carries out what the state has asked for, and hands back what only a terminal can.
     pub fn serve(&mut self, state: &mut State) -> Vec<TerminalEffect> {
-        let left = state.take_effects().into_iter().filter_map(|effect| self.carry_out(effect)).collect();
-        self.runs.admit();
-        left
+        let mut left = Vec::new();
+        loop {
+            let effects = state.take_effects();
+            if effects.is_empty() {
+                return left;
+            }
+            for effect in effects {
+                left.extend(self.carry_out(effect));
+            }
+            self.pass_on_events(state);
+        }
     }
 
     fn carry_out(&mut self, effect: Effect) -> Option<TerminalEffect> {
         match effect {
             Effect::Terminal(effect) => return Some(effect),
-            Effect::Open { location, weights, why } => {
-                let location = files::expanded(location.as_ref()).to_string_lossy().into_owned();
-                self.mail.later(move |_| {
-                    Ok(Event::Opened(why, guarded(|| Model::open(&location, weights.as_deref()).map(Arc::new))))
-                });
-            }
+            Effect::Open { location, weights, why } => self.open(&location, weights, why),
             Effect::Watch(paths) => self.watch = (!paths.is_empty()).then(|| Watch::files(paths, self.mail.clone())),
-            Effect::LoadData(order) => {
-                let cache = self.data.clone();
-                self.mail.later(move |mail| {
-                    let (_, request) = order.data_request(Use::Training)?;
-                    let data = runs::loading(mail, &false.into(), |progress| order.load(&request, &cache, progress))?;
-                    let notes = data
-                        .notes
-                        .iter()
-                        .cloned()
-                        .chain(order.model.class_mismatch(&data.name, &data.classes))
-                        .collect();
-                    Ok(Event::Data(order.into(), data_shape(&request, &data), notes))
-                });
-            }
-            Effect::Estimate(graph, settings) => {
-                self.mail.later(move |_| {
-                    Ok(Event::Estimated(
-                        graph.clone(),
-                        engine::estimate_memory(&graph, settings.batch, settings.optimizer).ok(),
-                    ))
-                });
-            }
-            Effect::Start { id, order, share } => self.runs.start(id, order, share),
+            Effect::LoadData(spec) => self.load_data(spec),
+            Effect::Estimate(graph, settings) => self.estimator.put((graph, settings)),
+            Effect::Start(submissions) => self.scheduler.submit(submissions),
+            Effect::Pause(ids) => self.scheduler.pause(&ids),
+            Effect::Remove(ids) => self.scheduler.remove(&ids),
+            Effect::Keep(path, runs) => self.keep(files::expanded(&path), runs),
             Effect::Inspect { inquiry, is_refresh } => {
-                let in_folder =
-                    |id| self.followed.lock().ok()?.get(usize::try_from(id).ok()?).cloned().map(Holder::Folder);
-                let holder =
-                    inquiry.run.and_then(|id| self.runs.holder(id).or_else(|| in_folder(id))).unwrap_or(Holder::Nobody);
-                let inspector = self.inspector.get_or_insert_with(|| {
-                    inspector::start(self.mail.clone(), self.data.clone(), self.adjustments.clone())
-                });
-                let _ = inspector.send(Question { inquiry, holder, is_refresh });
+                let weights = inquiry.run.map(|id| self.borrow_weights(id, inquiry.folder.clone()));
+                let start = || inspector::start(self.mail.clone(), self.data.clone(), self.adjustments.clone());
+                let _ = self.inspector.get_or_insert_with(start).send(Question { inquiry, weights, is_refresh });
             }
             Effect::ReadPicture(path) => {
-                _ = self.mail.later(move |_| Ok(Event::Picture(guarded(|| inspector::lab_picture(&path)))))
+                self.mail.later(move |_| Ok(Event::Picture(guarded(|| inspector::lab_picture(&path)))));
             }
             Effect::ReadLesson(name) => {
-                _ = self
-                    .mail
-                    .later(move |_| open_lesson(&files::expanded(name.as_ref()).to_string_lossy()).map(Event::Lesson))
+                self.mail
+                    .later(move |_| open_lesson(&files::expanded(name.as_ref()).to_string_lossy()).map(Event::Lesson));
             }
-            Effect::Pause(id) => self.runs.pause(id),
-            Effect::Remove(id) => self.runs.remove(id),
-            Effect::Write(path, contents) => self.write(files::expanded(&path), contents),
+            Effect::Write { path, output, guard } => self.write(files::expanded(&path), *output, guard),
         }
         None
     }
 
+    fn open(&self, location: &str, weights: Option<PathBuf>, why: Opening) {
+        let location = files::expanded(location.as_ref()).to_string_lossy().into_owned();
+        let open = move || {
+            let model = Model::open(&location, weights.as_deref())?;
+            if why != Opening::Compare {
+                // Read here, so that the screen does not wait for it. A failure shows when the model is to train.
+                let _ = model.first_weights();
+            }
+            Ok(Arc::new(model))
+        };
+        self.mail.later(move |_| Ok(Event::Opened(why, guarded(open))));
+    }
+
+    fn load_data(&self, spec: RunSpec) {
+        let cache = self.data.clone();
+        self.mail.later(move |mail| {
+            let found = guarded(|| {
+                let request = data_request(&spec, &spec.network(None, Use::Training)?);
+                let look = |progress: &Progress| mail.send(Event::Loading(Some(progress.fraction())));
+                let data = Progress::watched(look, |progress| spec.load(&request, &cache, progress))?;
+                let mut notes = data.notes.clone();
+                notes.extend(spec.model.class_mismatch(&data.name, &data.classes));
+                Ok((data_shape(&request, &data).context("the shapes need no loading")?, notes))
+            });
+            mail.send(Event::Loading(None));
+            Ok(Event::Data(spec.into(), found))
+        });
+    }
+
+    /// A run that the scheduler does not have can only be in its folder.
+    fn borrow_weights(&mut self, id: RunId, folder: Option<PathBuf>) -> mpsc::Receiver<Holder> {
+        self.scheduler.borrow_weights(id).unwrap_or_else(|| {
+            let (lender, answer) = mpsc::channel();
+            let _ = lender.send(folder.map_or(Holder::Nobody, Holder::Folder));
+            answer
+        })
+    }
+
     /// Stops the runs, and waits for whatever is being written to the disk.
-    pub fn finish(self) {
-        self.writers.into_iter().chain(self.runs.stop_all()).for_each(|thread| _ = thread.join());
+    pub fn finish(mut self, state: &mut State) {
+        let folders = self.scheduler.finish();
+        self.close(state, folders);
+    }
+
+    /// Leaves the runs to go on without this program.
+    pub fn detach(mut self, state: &mut State) -> Result<()> {
+        let detached = self.scheduler.detach(Site::Detached.place(self.mail.post(), self.data.clone()));
+        let (folders, outcome) = match detached {
+            Ok(folders) => (folders, Ok(())),
+            Err(error) => (self.scheduler.finish(), Err(error)),
+        };
+        self.close(state, folders);
+        outcome
+    }
+
+    fn close(mut self, state: &mut State, folders: HashMap<RunId, PathBuf>) {
+        // Otherwise a lesson would work its text out again for each event.
+        let course = state.course.take();
+        self.pass_on_events(state);
+        let known: HashMap<_, _> =
+            state.runs.entries().iter().map(|entry| (entry.id, entry.run.folder.clone())).collect();
+        for (id, folder) in folders {
+            if known.get(&id).is_some_and(|known| known.as_ref() != Some(&folder)) {
+                state.update(Event::Run(id, RunEvent::Kept(folder)));
+            }
+        }
+        state.course = course;
+        if let Some(diary) = self.diary.take() {
+            diary.close(state);
+        }
+        drop(self.scheduler);
+        for writer in self.writers {
+            let _ = writer.join();
+        }
     }
 }

@@ -1,16 +1,24 @@
 //! Notices changes to files and run folders by looking, since editors replace files and NFS sends no events.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::{Mail, Runtime};
-use crate::app::{Event, Found, RunEvent, RunId};
-use crate::run::{self, Overrides, Run};
-use crate::train::{Follower, find_runs};
+use crate::app::{Event, Found, State};
+use crate::run::{Run, RunId, Setting};
+use crate::store::{Follower, Liveness, Manifest, Opener, find_runs};
+
+const FILES_EVERY: Duration = Duration::from_millis(200);
+const FOLDERS_EVERY: Duration = Duration::from_millis(400);
+/// However many folders there are, looking at them takes at most one part in this many of the time.
+const REST_PER_LOOK: u32 = 20;
+/// Long enough that the rest after reading all the runs at first does not hide what they do next.
+const LONGEST_REST: Duration = Duration::from_secs(5);
 
 /// Looks until it is dropped.
 pub struct Watch {
@@ -21,9 +29,13 @@ impl Watch {
     fn every(period: Duration, mut look: impl FnMut() + Send + 'static) -> Self {
         let (alive, dropped) = mpsc::channel();
         std::thread::spawn(move || {
-            look();
-            while dropped.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
+            loop {
+                let began = Instant::now();
                 look();
+                let rest = (began.elapsed() * REST_PER_LOOK).clamp(period, LONGEST_REST);
+                if dropped.recv_timeout(rest) != Err(RecvTimeoutError::Timeout) {
+                    return;
+                }
             }
         });
         Self { _alive: alive }
@@ -38,7 +50,7 @@ impl Watch {
                 .ok()
         };
         let mut seen = paths.iter().map(stamp).collect_vec();
-        Self::every(Duration::from_millis(200), move || {
+        Self::every(FILES_EVERY, move || {
             let now = paths.iter().map(stamp).collect_vec();
             if std::mem::replace(&mut seen, now) != seen {
                 mail.send(Event::FilesChanged);
@@ -47,53 +59,79 @@ impl Watch {
     }
 }
 
-impl Runtime {
-    /// Shows the runs below `folders` as they grow, and any that appear there later.
-    pub fn follow(&mut self, folders: Vec<PathBuf>) {
-        let (mail, mut followers) = (self.mail.clone(), indexmap::IndexMap::<PathBuf, (Follower, &str)>::new());
-        let followed = self.followed.clone();
-        self.following = Some(Watch::every(Duration::from_millis(400), move || {
-            for path in folders.iter().flat_map(|folder| find_runs(folder).unwrap_or_default()) {
-                let entry = followers.entry(path.canonicalize().unwrap_or_else(|_| path.clone()));
-                let (id, (follower, word)) = (
-                    entry.index() as RunId,
-                    entry.or_insert_with(|| {
-                        followed.lock().into_iter().for_each(|mut followed| followed.push(path.clone()));
-                        (Follower::new(path), "")
-                    }),
-                );
-                // A folder that cannot be read just now keeps what was last seen of it.
-                let Ok(news) = follower.poll() else { continue };
-                if news.starts_over {
-                    let order = news.manifest.order(&follower.path, &Overrides::new()).ok();
-                    mail.send(Event::Found(Box::new(Found { id, run: news.manifest.blank_run(), order })));
-                }
-                if !news.records.is_empty() {
-                    mail.send(Event::Run(id, RunEvent::Records(news.records)));
-                }
-                if std::mem::replace(word, news.status) != news.status {
-                    mail.send(Event::Run(id, RunEvent::Elsewhere(news.status)));
-                }
-            }
-        }));
+/// Runs from folders as the app takes them, numbered from `first`, with `changes` on top of their settings.
+pub fn found(runs: Vec<(Run, Manifest)>, first: RunId, changes: &[Setting], may_resume: bool) -> Vec<Found> {
+    let mut opener = Opener::default();
+    let mut found = Vec::new();
+    for (id, (run, manifest)) in (first..).zip(runs) {
+        let folder = run.folder.clone().unwrap_or_default();
+        let resolved = opener.resolve(&folder, &manifest, changes).map(Arc::new).map_err(|error| format!("{error:#}"));
+        found.push(Found { id, run, resolved, save: manifest.save, may_resume });
+    }
+    found
+}
+
+/// Passes on what is new in a folder. One that cannot be read just now keeps what was last seen of it.
+fn pass_on(id: RunId, follower: &mut Follower, liveness: &mut Liveness, mail: &Mail) {
+    for event in follower.poll(liveness).unwrap_or_default() {
+        mail.send(Event::Run(id, event));
     }
 }
 
-/// The runs below `folders` as they stand now, each with its folder.
-pub fn read_runs(folders: &[PathBuf]) -> Result<Vec<(PathBuf, Run)>> {
-    let paths: Vec<PathBuf> = folders.iter().map(|folder| find_runs(folder)).flatten_ok().try_collect()?;
-    ensure!(
-        !paths.is_empty(),
-        "there is no run in {}; `train --out FOLDER` makes one",
-        folders.iter().map(|folder| folder.display()).join(", ")
-    );
-    let read = |path: PathBuf| {
-        let news = Follower::new(path.clone()).poll()?;
-        let mut run = news.manifest.blank_run();
-        news.records.into_iter().for_each(|record| run.metrics.push(record));
-        anyhow::Ok((path, run))
-    };
-    let mut runs: Vec<_> = paths.into_iter().unique_by(|path| path.canonicalize().ok()).map(read).try_collect()?;
-    run::relabel(runs.iter_mut().map(|(_, run)| run), None);
-    Ok(runs)
+impl Runtime {
+    /// Shows the runs below `roots` as they grow, and any that appear there later.
+    pub fn follow_folders(&mut self, roots: Vec<PathBuf>) {
+        let mail = self.mail.clone();
+        let mut followers: Vec<Follower> = Vec::new();
+        let mut liveness = Liveness::default();
+        let mut known = HashSet::new();
+        let mut damaged = HashSet::new();
+        self.following = Some(Watch::every(FOLDERS_EVERY, move || {
+            liveness.next_round();
+            for (id, follower) in (0..).zip(&mut followers) {
+                pass_on(id, follower, &mut liveness, &mail);
+            }
+            let first = followers.len() as RunId;
+            let mut new = Vec::new();
+            for path in roots.iter().flat_map(|root| find_runs(root).unwrap_or_default()) {
+                // Two of the roots may lead to one folder.
+                if known.contains(&path) || path.canonicalize().is_ok_and(|real| known.contains(&real)) {
+                    continue;
+                }
+                let mut follower = Follower::new(path.clone());
+                match follower.read_whole(&mut liveness) {
+                    Ok(run) => {
+                        new.push(run);
+                        followers.push(follower);
+                        known.extend(path.canonicalize());
+                        known.insert(path);
+                    }
+                    Err(error) if damaged.insert(path) => mail.send(Event::Remark(format!("{error:#}"))),
+                    Err(_) => {}
+                }
+            }
+            if !new.is_empty() {
+                mail.send(Event::Found(found(new, first, &[], false)));
+            }
+        }));
+    }
+
+    /// Follows the listed runs that another program is training, until it has let them go.
+    pub fn follow_busy_runs(&mut self, state: &State) {
+        let busy = state.runs.entries().iter().filter(|entry| entry.is_followed);
+        let mut followers =
+            busy.filter_map(|entry| Some((entry.id, Follower::new(entry.run.folder.clone()?)))).collect_vec();
+        if followers.is_empty() {
+            return;
+        }
+        let mail = self.mail.clone();
+        let mut liveness = Liveness::default();
+        self.following = Some(Watch::every(FOLDERS_EVERY, move || {
+            liveness.next_round();
+            followers.retain_mut(|(id, follower)| {
+                pass_on(*id, follower, &mut liveness, &mail);
+                follower.status().0.is_active()
+            });
+        }));
+    }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crossterm::event::{self, KeyCode, KeyEventKind, KeyModifiers};
 use rustix::event::{PollFd, PollFlags, poll};
-use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH};
+use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH, SIGXCPU};
 
 use super::Input;
 use crate::app::Event;
@@ -27,15 +27,15 @@ fn wait_for(events: PollFlags) -> bool {
 
 impl Keyboard {
     pub fn forward_keys(&self, sender: Sender<Input>) {
-        let (turn, hang_up) = (self.0.clone(), sender.clone());
+        let turn = self.0.clone();
+        let hang_up = sender.clone();
         thread::spawn(move || {
             while wait_for(PollFlags::IN) {
                 let _turn = turn.lock();
                 while let Ok(true) = event::poll(Duration::from_millis(1)) {
-                    event::read()
-                        .into_iter()
-                        .flat_map(events)
-                        .for_each(|event| _ = sender.send(Input::Message(Message::Event(event))));
+                    for event in event::read().map(events).unwrap_or_default() {
+                        let _ = sender.send(Input::Message(Message::Event(event)));
+                    }
                 }
             }
         });
@@ -54,12 +54,16 @@ impl Keyboard {
 
     /// Passes signals on. Ctrl-C in an editor reaches this program too, and is not meant for it.
     pub fn forward_signals(&self, sender: Sender<Input>) -> std::io::Result<()> {
-        let mut signals =
-            signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT, SIGWINCH])?;
+        let endings = [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU];
+        let mut signals = signal_hook::iterator::Signals::new(endings.into_iter().chain([SIGTSTP, SIGCONT, SIGWINCH]))?;
         let turn = self.0.clone();
-        let is_ours = move |signal: &i32| *signal != SIGINT || turn.try_lock().is_ok();
         thread::spawn(move || {
-            signals.forever().filter(is_ours).try_for_each(|signal| sender.send(Input::Signal(signal)).map_err(drop))
+            for signal in signals.forever() {
+                let is_ours = signal != SIGINT || turn.try_lock().is_ok();
+                if is_ours && sender.send(Input::Signal(signal)).is_err() {
+                    return;
+                }
+            }
         });
         Ok(())
     }

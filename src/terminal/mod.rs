@@ -12,9 +12,11 @@ use signal_hook::consts::{SIGCONT, SIGHUP, SIGTSTP, SIGWINCH};
 
 use self::input::Keyboard;
 use self::screen::Screen;
-use crate::app::{Event, RunEvent, State, TerminalEffect};
+use crate::app::{Event, State, TerminalEffect};
 use crate::model::Model;
-use crate::runtime::{self, Keeping, Mail, Message, Runtime};
+use crate::run::RunEvent;
+use crate::runtime::{self, Arrangements, Mail, Message, Runtime};
+use crate::schedule::{News, Report};
 use crate::ui::Look;
 
 /// Training alone redraws no faster than this, which keeps a slow connection responsive.
@@ -25,8 +27,29 @@ enum Input {
     Signal(i32),
 }
 
-struct Explorer {
-    state: State,
+impl Input {
+    fn is_only_progress(&self) -> bool {
+        matches!(
+            self,
+            Self::Message(
+                Message::Event(Event::Run(_, RunEvent::Records(_)))
+                    | Message::Report(Report { news: News::Event(RunEvent::Records(_)) | News::Weights(_), .. })
+            )
+        )
+    }
+}
+
+/// How the explorer ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Quit,
+    /// Its runs go on.
+    Detached,
+    Signal(i32),
+}
+
+struct Explorer<'a> {
+    state: &'a mut State,
     runtime: Runtime,
     screen: Screen,
     keyboard: Keyboard,
@@ -45,68 +68,90 @@ pub fn check() -> Result<()> {
     Ok(())
 }
 
-/// Runs until the user quits, or gives the signal that ended it.
-pub fn explore(state: State, look: Look, keeping: Keeping, begin: impl FnOnce(&mut Runtime)) -> Result<Option<i32>> {
+/// Runs until the user quits or a signal comes, and then until the runs are safe.
+pub fn explore(
+    state: &mut State,
+    look: Look,
+    arrangements: Arrangements,
+    begin: impl FnOnce(&mut Runtime, &State),
+) -> Result<Exit> {
     check()?;
     let (sender, inputs) = mpsc::channel();
     let mail = sender.clone();
-    let mut runtime = Runtime::new(Mail::new(move |message| _ = mail.send(Input::Message(message))), keeping);
-    begin(&mut runtime);
+    let mut runtime = Runtime::new(Mail::new(move |message| _ = mail.send(Input::Message(message))), arrangements);
+    begin(&mut runtime, state);
     let keyboard = Keyboard::default();
     keyboard.forward_signals(sender.clone())?;
     let screen = Screen::enter(look)?;
     keyboard.forward_keys(sender);
     let mut explorer = Explorer { state, runtime, screen, keyboard };
     // Only writing to the terminal can fail, and it does so when the connection has dropped.
-    let ending = explorer.run(&inputs).unwrap_or(Some(SIGHUP));
-    drop(explorer.screen);
-    explorer.runtime.finish();
-    Ok(ending)
+    let exit = explorer.run(&inputs).unwrap_or(Exit::Signal(SIGHUP));
+    let Explorer { state, runtime, screen, .. } = explorer;
+    drop(screen);
+    match exit {
+        Exit::Detached => runtime.detach(state)?,
+        Exit::Quit | Exit::Signal(_) => runtime.finish(state),
+    }
+    Ok(exit)
 }
 
-impl Explorer {
-    fn run(&mut self, inputs: &Receiver<Input>) -> Result<Option<i32>> {
-        self.screen.draw(&self.state)?;
+impl Explorer<'_> {
+    fn run(&mut self, inputs: &Receiver<Input>) -> Result<Exit> {
+        self.screen.draw(self.state)?;
         // The picker needs every preset built, which is too slow for the moment when it opens.
         std::thread::spawn(crate::report::catalogue::entries);
-        let (mut drawn, mut due) = (Instant::now(), None::<Instant>);
+        let mut drawn = Instant::now();
+        let mut due: Option<Instant> = None;
+        let mut has_changed = false;
         loop {
-            for effect in self.runtime.serve(&mut self.state) {
-                match effect {
-                    TerminalEffect::Quit => return Ok(None),
-                    TerminalEffect::Suspend => self.screen.suspend(true)?,
-                    TerminalEffect::Edit(model) => {
-                        let edited = self.edit(&model).unwrap_or_else(|error| Event::Said(Err(format!("{error:#}"))));
-                        self.state.update(edited);
-                        self.runtime.serve(&mut self.state);
-                    }
-                }
+            if let Some(exit) = self.serve()? {
+                return Ok(exit);
             }
             let waiting = inputs.try_recv().ok();
             // Under a flood of keys, draw now and then all the same.
-            if due.is_some_and(|due| {
-                Instant::now() >= due + if waiting.is_some() { TRAINING_FRAME } else { Duration::ZERO }
-            }) {
-                self.screen.draw(&self.state)?;
-                (drawn, due) = (Instant::now(), None);
+            let grace = if waiting.is_some() { TRAINING_FRAME } else { Duration::ZERO };
+            if due.is_some_and(|due| Instant::now() >= due + grace) {
+                self.screen.draw(self.state)?;
+                drawn = Instant::now();
+                due = None;
+                if std::mem::take(&mut has_changed) {
+                    self.runtime.remember(self.state);
+                }
             }
             let wait = || match due {
                 Some(due) => inputs.recv_timeout(due.saturating_duration_since(Instant::now())).ok(),
                 None => inputs.recv().ok(),
             };
             let Some(input) = waiting.or_else(wait) else { continue };
-            let can_wait =
-                matches!(input, Input::Message(Message::Event(Event::Run(_, RunEvent::Records(_)) | Event::Kept(_))));
-            let wanted = if can_wait { drawn + TRAINING_FRAME } else { Instant::now() };
+            let wanted = if input.is_only_progress() { drawn + TRAINING_FRAME } else { Instant::now() };
             due = Some(due.map_or(wanted, |due| due.min(wanted)));
+            has_changed |= !input.is_only_progress();
             match input {
-                Input::Message(message) => self.runtime.deliver(message, &mut self.state),
+                Input::Message(message) => self.runtime.deliver(message, self.state),
                 Input::Signal(SIGWINCH) => {}
                 Input::Signal(SIGTSTP) => self.screen.suspend(false)?,
                 Input::Signal(SIGCONT) => self.screen.reenter()?,
-                Input::Signal(signal) => return Ok(Some(signal)),
+                Input::Signal(signal) => return Ok(Exit::Signal(signal)),
             }
         }
+    }
+
+    /// Carries out what the state has asked for, until that is to leave.
+    fn serve(&mut self) -> Result<Option<Exit>> {
+        for effect in self.runtime.serve(self.state) {
+            match effect {
+                TerminalEffect::Quit => return Ok(Some(Exit::Quit)),
+                TerminalEffect::Detach => return Ok(Some(Exit::Detached)),
+                TerminalEffect::Suspend => self.screen.suspend(true)?,
+                TerminalEffect::Edit(model) => {
+                    let edited = self.edit(&model).unwrap_or_else(|error| Event::Said(Err(format!("{error:#}"))));
+                    self.state.update(edited);
+                    self.runtime.serve(self.state);
+                }
+            }
+        }
+        Ok(None)
     }
 
     fn edit(&mut self, model: &Model) -> Result<Event> {

@@ -29,7 +29,8 @@ fn restore() {
 
 impl Screen {
     pub fn enter(look: Look) -> std::io::Result<Self> {
-        let (report, owner) = (std::panic::take_hook(), std::thread::current().id());
+        let report = std::panic::take_hook();
+        let owner = std::thread::current().id();
         // Another thread's panic is caught and shown as a message, so it must not write on the live screen.
         std::panic::set_hook(Box::new(move |panic| {
             if std::thread::current().id() == owner {

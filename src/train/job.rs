@@ -1,20 +1,17 @@
-//! From what a user asked for to a network and its data, ready to train.
+//! A run with its data loaded, ready to train.
 
-use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
+use crc32c::{crc32c, crc32c_append};
 use itertools::Itertools;
 
-use super::State;
-
-use crate::data::{self, Dataset, Pixels, Source, Split};
+use super::DataCache;
+use crate::data::{self, Dataset, Pixels, Split};
 use crate::engine::{self, Images, Setup};
-use crate::formats::{weights, write_bytes};
-use crate::graph::OPTIMIZER_PREFIX;
-use crate::model::{DataShape, ExportFormat, Model, Network, Order, Preprocessing, Use, WeightsRecord};
+use crate::model::{DataShape, Model, Network, Preprocessing, Resolved, RunSpec, Use, WeightsRecord};
 use crate::progress::Progress;
-use crate::run::{Settings, Traits};
+use crate::run::{DataSource, Fingerprint, Settings};
 
 #[derive(Clone)]
 pub struct Job {
@@ -24,45 +21,24 @@ pub struct Job {
     pub data: Arc<Dataset>,
 }
 
-/// Data sets in use, so that runs share them.
-#[derive(Default)]
-pub struct DataCache(Mutex<Vec<(data::Request, Arc<Dataset>)>>);
-
-impl DataCache {
-    /// Holds its lock while loading, so that two runs never load the same set twice.
-    pub fn get(&self, request: &data::Request, progress: &Progress) -> Result<Arc<Dataset>> {
-        let mut sets = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, set)) = sets.iter().find(|(known, _)| known == request) {
-            return Ok(set.clone());
-        }
-        sets.retain(|(_, set)| Arc::strong_count(set) > 1);
-        let set = Arc::new(data::load(request, progress)?);
-        sets.push((request.clone(), set.clone()));
-        Ok(set)
+/// The data to load for a network of `spec`: at its input's size, which the data does not change.
+pub fn data_request(spec: &RunSpec, network: &Network) -> data::Request {
+    let source = spec.settings_for(network).data;
+    let input = network.graph.input();
+    let fits_itself = source == DataSource::Shapes;
+    let is_fixed = fits_itself || spec.options.input.is_some();
+    let channels = if is_fixed { data::Channels::Required(input.channels()) } else { data::Channels::Own };
+    let scores = if let &[scores] = network.graph.output().dims() { scores } else { network.classes };
+    data::Request {
+        source,
+        channels,
+        size: input.size(),
+        fit: data::Fit::Stretch,
+        classes: if fits_itself { scores.min(8) } else { 0 },
     }
 }
 
-impl Order {
-    /// The settings, and the data to load: at the network's input size, which the data does not change.
-    pub fn data_request(&self, purpose: Use) -> Result<(Settings, data::Request)> {
-        let (network, settings) = self.resolve(None, purpose)?;
-        let (source, input) = (Source::parse(&settings.data), network.graph.input());
-        let fits_itself = source == Source::Shapes;
-        let is_fixed = fits_itself || self.options.input.is_some();
-        let channels = if is_fixed { data::Channels::Required(input.channels()) } else { data::Channels::Own };
-        let scores = if let &[scores] = network.graph.output().dims() { scores } else { network.classes };
-        Ok((
-            settings,
-            data::Request {
-                source,
-                channels,
-                size: input.size(),
-                fit: data::Fit::Stretch,
-                classes: if fits_itself { scores.min(8) } else { 0 },
-            },
-        ))
-    }
-
+impl RunSpec {
     /// The data. Where it has only some of the classes that the stored weights name, it takes their numbering.
     pub fn load(&self, request: &data::Request, cache: &DataCache, progress: &Progress) -> Result<Arc<Dataset>> {
         let data = cache.get(request, progress)?;
@@ -70,7 +46,7 @@ impl Order {
         let place =
             |name: &String| known.iter().position(|known| known == name).filter(|_| name.parse::<u64>().is_err());
         let places: Option<Vec<usize>> = data.classes.iter().map(place).collect();
-        let Some(places) = places.filter(|_| data.classes != known && request.source != Source::Shapes) else {
+        let Some(places) = places.filter(|_| data.classes != known && request.source != DataSource::Shapes) else {
             return Ok(data);
         };
         let [train, validation] = [&data.train, &data.validation].map(|split| Split {
@@ -80,60 +56,110 @@ impl Order {
         Ok(Arc::new(Dataset { classes: known.to_vec(), train, validation, ..Dataset::clone(&data) }))
     }
 
-    pub fn prepare(&self, cache: &DataCache, progress: &Progress) -> Result<Job> {
+    /// Loads the data, and builds the network that fits it, whether or not there is the memory to train that.
+    pub fn job(&self, cache: &DataCache, progress: &Progress) -> Result<Job> {
+        let request = data_request(self, &self.network(None, Use::Training)?);
+        let data = self.load(&request, cache, progress)?;
+        let network = self.network(data_shape(&request, &data), Use::Training)?;
+        Job::new(self, network, data)
+    }
+}
+
+impl Resolved {
+    pub fn job(&self, cache: &DataCache, progress: &Progress) -> Result<Job> {
         // Loading data for a run that can never start would only delay the refusal.
-        let (network, settings) = self.resolve(None, Use::Training)?;
-        engine::check(&Setup::training(network.graph, &settings))?;
-        self.prepare_to_look(cache, progress)
+        engine::check(&self.setup())?;
+        let data = self.spec.load(&data_request(&self.spec, &self.network), cache, progress)?;
+        Job::new(&self.spec, self.network.clone(), data)
     }
 
-    /// [`prepare`](Self::prepare), whether or not there is the memory to train.
-    pub fn prepare_to_look(&self, cache: &DataCache, progress: &Progress) -> Result<Job> {
-        let (settings, request) = self.data_request(Use::Training)?;
-        let data = self.load(&request, cache, progress)?;
-        let network = self.model.build(&self.options, data_shape(&request, &data), Use::Training)?;
-        let (scores, classes) = (network.graph.output().channels(), data.classes.len());
-        ensure!(
-            scores >= classes,
-            "{} has {classes} classes and the network scores only {scores}; end it with `linear: {{out: classes}}`, and do not set fewer",
-            data.name
-        );
-        Ok(Job { model: self.model.clone(), network, settings, data })
+    pub fn setup(&self) -> Setup {
+        Setup::training(self.network.graph.clone(), &self.settings)
     }
+}
+
+/// Loads and checks everything for a sweep, so that no mistake surfaces only after its first runs have trained.
+pub fn prepare_all(specs: &[RunSpec], cache: &DataCache, progress: &Progress) -> Result<Vec<(Resolved, Job)>> {
+    let mut prepared: Vec<(Resolved, Job)> = Vec::new();
+    for spec in specs {
+        let next = match prepared.last() {
+            Some((run, job)) if run.spec.has_network_of(spec) => {
+                let next = run.with_settings_of(spec);
+                let is_another_seed = Settings { seed: run.settings.seed, ..next.settings.clone() } == run.settings;
+                if !is_another_seed {
+                    engine::check(&next.setup())?;
+                }
+                let job = Job { settings: next.settings.clone(), ..job.clone() };
+                (next, job)
+            }
+            _ => {
+                let unfitted = spec.network(None, Use::Training)?;
+                engine::check(&Setup::training(unfitted.graph.clone(), &spec.settings_for(&unfitted)))?;
+                let job = spec.job(cache, progress)?;
+                let mut run = spec.resolve_as(job.network.clone())?;
+                run.contents.data = job.fingerprint();
+                (run, job)
+            }
+        };
+        prepared.push(next);
+    }
+    Ok(prepared)
 }
 
 /// What loaded data decides about the network: nothing, for the shapes.
 pub fn data_shape(request: &data::Request, data: &Dataset) -> Option<DataShape> {
-    (request.source != Source::Shapes).then(|| DataShape { channels: data.shape[0], classes: data.classes.len() })
+    (request.source != DataSource::Shapes).then(|| DataShape { channels: data.shape[0], classes: data.classes.len() })
 }
 
 impl Job {
+    fn new(spec: &RunSpec, network: Network, data: Arc<Dataset>) -> Result<Self> {
+        spec.model.check_weights(&network)?;
+        let name = &data.name;
+        let scores = network.graph.output().channels();
+        let classes = data.classes.len();
+        ensure!(
+            scores >= classes,
+            "{name} has {classes} classes and the network scores only {scores}; end it with `linear: {{out: classes}}`, and do not set fewer"
+        );
+        ensure!(data.shape == network.graph.input().chw(), "{name} has changed since it was first read; open it again");
+        Ok(Self { model: spec.model.clone(), settings: spec.settings_for(&network), network, data })
+    }
+
     pub fn setup(&self) -> Setup {
         Setup::training(self.network.graph.clone(), &self.settings)
     }
 
-    pub fn traits(&self) -> Traits {
-        self.model.traits(&self.network, &self.settings)
+    /// `None` for the shapes, which follow from the network, and whose last bits may differ between machines.
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        let checksum = |split: &Split| {
+            let pixels: &[u8] = match &split.pixels {
+                Pixels::Bytes(pixels) => pixels,
+                Pixels::Floats(pixels) => bytemuck::cast_slice(pixels),
+            };
+            crc32c_append(crc32c(bytemuck::cast_slice(&split.labels)), pixels)
+        };
+        self.settings.data.path()?;
+        Some(Fingerprint { train: checksum(&self.data.train), validation: Some(checksum(&self.data.validation)) })
     }
 
     /// What the user should know before reading the curve.
     pub fn notes(&self) -> Vec<String> {
-        let mini = self
-            .network
-            .choices
-            .mini
-            .then(|| format!("training the mini form of {}; --full trains the real one", self.model.name));
-        let head = self
-            .network
-            .has_added_head
-            .then(|| format!("{} is only a block, so a pooled linear head is added", self.model.name));
-        let squashed = self.network.graph.ends_in_sigmoid().then(|| {
-            "the network ends in a sigmoid, which squashes the scores that the loss compares; it learns better without".to_owned()
-        });
-        let own = [mini, head, squashed, self.model.class_mismatch(&self.data.name, &self.data.classes)]
-            .into_iter()
-            .flatten();
-        own.chain(self.network.notes.iter().chain(&self.data.notes).cloned()).collect()
+        let name = &self.model.name;
+        let mut notes = Vec::new();
+        if self.network.choices.mini {
+            notes.push(format!("training the mini form of {name}; --full trains the real one"));
+        }
+        if self.network.has_added_head {
+            notes.push(format!("{name} is only a block, so a pooled linear head is added"));
+        }
+        if self.network.graph.ends_in_sigmoid() {
+            notes.push(
+                "the network ends in a sigmoid, which squashes the scores that the loss compares; it learns better without".to_owned(),
+            );
+        }
+        notes.extend(self.model.class_mismatch(&self.data.name, &self.data.classes));
+        notes.extend(self.network.notes.iter().chain(&self.data.notes).cloned());
+        notes
     }
 
     /// The data's own, unless stored weights for these very classes expect another.
@@ -151,26 +177,6 @@ impl Job {
 
     pub fn record(&self) -> WeightsRecord {
         WeightsRecord::new(&self.model, &self.network, self.preprocessing(), self.data.classes.clone())
-    }
-
-    /// Fails before training, rather than after, if the weights could not go in a file of this name.
-    pub fn check_save(&self, path: &Path) -> Result<()> {
-        let is_pickle = path.extension().is_some_and(|extension| extension == "pt" || extension == "pth");
-        match ExportFormat::of(path) {
-            Some(ExportFormat::Onnx) => self.network.check_export(ExportFormat::Onnx),
-            None if !is_pickle => Ok(()),
-            _ => bail!("weights cannot be saved as {}; end the name with .safetensors or .onnx", path.display()),
-        }
-    }
-
-    pub fn save(&self, path: &Path, state: &State) -> Result<()> {
-        self.check_save(path)?;
-        ensure!(!state.has_diverged, "the run diverged, so it has no weights worth saving");
-        if ExportFormat::of(path).is_some() {
-            return write_bytes(path, self.model.to_onnx(&self.network, &state.weights, Some(&self.record()))?);
-        }
-        let weights = state.weights.iter().filter(|(name, _)| !name.starts_with(OPTIMIZER_PREFIX));
-        weights::write(path, weights, &serde_json::to_string(&self.record())?)
     }
 }
 

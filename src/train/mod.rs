@@ -1,20 +1,13 @@
-//! Training: one synchronous run, and what carries runs out for the screen and the commands.
+//! Training: a run with its data, taken a step at a time, and looking inside what it has learned.
 
-mod folder;
-mod follow;
+mod cache;
 mod inspect;
 mod job;
-mod journal;
 pub mod predict;
 mod search;
 mod session;
-mod sweep;
-mod worker;
 
-pub use folder::{Manifest, RunFolder, Status, claim_folder, create_folders, find_runs};
-pub use follow::Follower;
+pub use cache::DataCache;
 pub use inspect::Subject;
-pub use job::{DataCache, Job, data_shape, images};
-pub use session::{Session, State};
-pub use sweep::{Report, Task, run_all, threads_each};
-pub use worker::drive;
+pub use job::{Job, data_request, data_shape, images, prepare_all};
+pub use session::Session;

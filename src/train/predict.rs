@@ -79,7 +79,7 @@ pub fn class_names(model: &Model, graph: &Graph, labels: Option<&Path>) -> Resul
 
 /// A name on each line or, in a `.json` file, a list or an object keyed by number.
 fn read_labels(path: &Path) -> Result<Vec<String>> {
-    let bytes = crate::formats::map_file(path).map_err(|error| anyhow::anyhow!("{}", error.root_cause()))?;
+    let bytes = crate::disk::read_file(path).map_err(|error| anyhow::anyhow!("{}", error.root_cause()))?;
     ensure!(bytes.len() <= MAX_LABEL_BYTES, "it is over the limit of {}", text::bytes(MAX_LABEL_BYTES as u64));
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!is_malformed && !text.contains('\0'), "it is not UTF-8 text; save it as UTF-8");

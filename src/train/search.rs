@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::Job;
 use crate::data::Sampler;
 use crate::engine::{Engine, Mixing};
-use crate::graph::{Graph, OPTIMIZER_PREFIX, Op, Role, ScopeKind, Space, Tensor, TensorSpec, Weights};
+use crate::graph::{Graph, OPTIMIZER_PREFIX, Op, Role, ScopeKind, Space, Tensor, TensorSpec};
 
 /// What a held tensor's values all are.
 #[derive(Clone, Copy)]
@@ -26,10 +26,6 @@ pub struct Search {
     held: Vec<Held>,
     /// The training images that the network learns from, and those that the architecture learns from.
     pub halves: [Vec<u32>; 2],
-}
-
-fn state_name() -> String {
-    format!("{OPTIMIZER_PREFIX}architecture")
 }
 
 /// As in DARTS, no batch norm in a cell learns its own scale or shift, with which it could undo its weight.
@@ -57,11 +53,17 @@ fn held_tensors(graph: &Graph, space: &Space) -> Result<(Vec<TensorSpec>, Vec<He
 }
 
 impl Search {
-    /// Every operation starts with the same weight, unless `weights` hold a search that has begun.
-    pub fn new(job: &Job, space: &Space, weights: &Weights, engine: &mut dyn Engine) -> Result<Self> {
-        let (images, even) = (job.data.train.len(), vec![0.0; 3 * space.weights_len()]);
+    /// What a checkpoint calls its [`state`](Self::state).
+    pub fn state_name() -> String {
+        format!("{OPTIMIZER_PREFIX}architecture")
+    }
+
+    /// Every operation starts with the same weight, unless there is the `state` of a search that has begun.
+    pub fn new(job: &Job, space: &Space, state: Option<&Tensor>, engine: &mut dyn Engine) -> Result<Self> {
+        let images = job.data.train.len();
         ensure!(images >= 2, "a search splits the training images in two, so it needs at least two");
-        let state = weights.get(&state_name()).map(|state| &state.values).filter(|state| state.len() == even.len());
+        let even = vec![0.0; 3 * space.weights_len()];
+        let state = state.map(|state| &state.values).filter(|state| state.len() == even.len());
         let (tensors, held) = held_tensors(&job.network.graph, space)?;
         let mut first = Sampler::new(images, 0).batch(0, images);
         let second = first.split_off(images / 2);
@@ -71,16 +73,17 @@ impl Search {
             held,
             halves: [first, second],
         };
-        search.hold(engine).map(|()| search)
+        search.hold(engine)?;
+        Ok(search)
     }
 
     pub fn weights(&self) -> Vec<f32> {
         self.mixing.weights()
     }
 
-    pub fn state(&self) -> (String, Tensor) {
+    pub fn state(&self) -> Tensor {
         let values = self.mixing.state();
-        (state_name(), Tensor { shape: vec![values.len()], values })
+        Tensor { shape: vec![values.len()], values }
     }
 
     /// Puts the held tensors back to their values, which an update of the network has moved.

@@ -1,8 +1,9 @@
 //! One run, a step at a time. Everything random follows from the seed and the step, so a run can resume anywhere.
 
+use std::borrow::Cow;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
@@ -10,10 +11,12 @@ use super::Job;
 use super::inspect::spread_over;
 use super::search::Search;
 use crate::data::{Sampler, Split};
-use crate::engine::{self, Batch, Engine, Images, Outcome, Pick};
-use crate::graph::{Op, Weights};
+use crate::digest::seed_from;
+use crate::engine::{self, Batch, Engine, Fetch, Images, Outcome, Pick};
+use crate::formats::weights::Shapes;
+use crate::graph::{OPTIMIZER_PREFIX, Op, Weights};
 use crate::run::{Architecture, Header, Length, Record, Snapshot, Validation};
-use crate::text;
+use crate::store::{Checkpoint, Position, StoredCheckpoint, Tensors};
 
 /// Images that a validation in mid-run looks at. The last one takes them all.
 const QUICK_VALIDATION: usize = 512;
@@ -28,47 +31,54 @@ pub struct Session {
     /// One for the training images, or for a search, one for each half of them.
     samplers: Vec<Sampler>,
     train_images: Images,
-    steps: u64,
-    /// Spent on steps, so neither pauses nor validation count.
-    seconds: f64,
-    is_over: bool,
-    has_diverged: bool,
+    position: Position,
+}
+
+/// Often at first, when things change fastest, and then ever more rarely: from every 10 steps to every 640.
+fn is_time_for_snapshot(step: u64) -> bool {
+    let doublings = (step / 100).max(1).ilog2().min(6);
+    step <= 2 || step == 5 || step.is_multiple_of(10 << doublings)
 }
 
 impl Session {
     pub fn start(job: Job) -> Result<Self> {
         let stored = job.model.read_weights()?.unwrap_or_default();
-        Self::with_weights(job, |job| engine::initial_weights(&job.network.graph, job.settings.seed, stored))
+        let weights = engine::initial_weights(&job.network.graph, job.settings.seed, stored);
+        Self::resume(job, Position::default(), &weights)
     }
 
-    /// Carries on from [`state`](Self::state). A run that was over goes on if the job is now longer.
-    pub fn resume(job: Job, state: State) -> Result<Self> {
-        let State { steps, seconds, is_over, has_diverged, weights } = state;
-        let is_over = has_diverged || is_over && job.settings.progress(steps, seconds) >= 1.0;
-        Ok(Self { steps, seconds, is_over, has_diverged, ..Self::with_weights(job, |_| weights)? })
+    /// Carries on from a [`checkpoint`](Self::checkpoint). A run that was over goes on if the job is now longer.
+    pub fn resume(job: Job, position: Position, weights: &Weights) -> Result<Self> {
+        let has_optimizer = weights.keys().any(|name| name.starts_with(OPTIMIZER_PREFIX));
+        Self::open(job, position, has_optimizer, &|name| {
+            weights.get(name).map(Cow::Borrowed).with_context(|| format!("the weights have no {name}"))
+        })
     }
 
-    fn with_weights(job: Job, weights: impl FnOnce(&Job) -> Weights) -> Result<Self> {
+    pub fn resume_stored(job: Job, stored: &StoredCheckpoint) -> Result<Self> {
+        Self::open(job, stored.position, true, &|name| stored.file.tensor(name).map(Cow::Owned))
+    }
+
+    fn open(job: Job, mut position: Position, has_optimizer: bool, fetch: Fetch<'_, '_>) -> Result<Self> {
         let mut engine = engine::open(&job.setup())?;
-        let weights = weights(&job);
-        engine.load(&weights)?;
-        let search =
-            job.network.space.as_ref().map(|space| Search::new(&job, space, &weights, engine.as_mut())).transpose()?;
-        let parts = search
-            .as_ref()
-            .map_or_else(|| vec![job.data.train.len()], |search| search.halves.iter().map(Vec::len).collect());
-        let (samplers, train_images) =
-            (parts.into_iter().map(|len| Sampler::new(len, job.settings.seed)).collect(), job.images(&job.data.train));
+        engine.load_each(has_optimizer, fetch)?;
+        let mut search = None;
+        let mut parts = vec![job.data.train.len()];
+        if let Some(space) = &job.network.space {
+            let state = fetch(&Search::state_name()).ok();
+            let begun = Search::new(&job, space, state.as_deref(), engine.as_mut())?;
+            parts = begun.halves.iter().map(Vec::len).collect();
+            search = Some(begun);
+        }
+        let is_at_end = job.settings.progress(position.steps, position.seconds) >= 1.0;
+        position.is_over = position.has_diverged || position.is_over && is_at_end;
         Ok(Self {
+            samplers: parts.into_iter().map(|len| Sampler::new(len, job.settings.seed)).collect(),
+            train_images: job.images(&job.data.train),
             job,
             engine,
             search,
-            samplers,
-            train_images,
-            steps: 0,
-            seconds: 0.0,
-            is_over: false,
-            has_diverged: false,
+            position,
         })
     }
 
@@ -79,100 +89,121 @@ impl Session {
             macs: graph.total().macs,
             classes: self.job.data.classes.len(),
             device: self.engine.describe(),
+            val_images: self.search.is_none().then(|| self.job.data.validation.len()),
             layers: graph.taps().iter().map(|tap| graph.nodes[tap.layer].path.clone()).collect(),
             search: self.job.network.space.clone().map(|space| (space.nodes, space.operations)),
             has_batch_norm: graph.nodes.iter().any(|node| matches!(node.op, Op::BatchNorm(_))),
         }
     }
 
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
     pub fn is_over(&self) -> bool {
-        self.is_over
+        self.position.is_over
     }
 
-    /// Over, and not by blowing up.
-    pub fn has_finished(&self) -> bool {
-        self.is_over && !self.has_diverged
+    pub fn checkpoint(&mut self, with_optimizer: bool) -> Result<Checkpoint> {
+        let mut weights = self.engine.weights(with_optimizer)?;
+        if let (Some(search), true) = (&self.search, with_optimizer) {
+            weights.insert(Search::state_name(), search.state());
+        }
+        Ok(Checkpoint { position: self.position, record: self.job.record(), weights })
     }
 
-    pub fn weights(&mut self) -> Result<Weights> {
-        self.engine.weights(false)
-    }
-
-    pub fn state(&mut self) -> Result<State> {
-        let Self { steps, seconds, is_over, has_diverged, .. } = *self;
-        let mut weights = self.engine.weights(true)?;
-        weights.extend(self.search.as_ref().map(Search::state));
-        Ok(State { steps, seconds, is_over, has_diverged, weights })
+    fn is_at_end(&self) -> bool {
+        self.job.settings.progress(self.position.steps, self.position.seconds) >= 1.0
     }
 
     /// Takes one step, with whatever measuring is due, and adds what it found to `records`.
     pub fn advance(&mut self, records: &mut Vec<Record>) -> Result<()> {
-        if self.job.settings.progress(self.steps, self.seconds) < 1.0 {
+        if !self.is_at_end() {
             self.step(records)?;
-        } else if self.steps == 0 {
+        } else if self.position.steps == 0 {
             // A run of no steps still measures its start, but must leave the running statistics as they were.
             let before = self.engine.weights(false)?;
             self.differentiate(0, records)?;
             self.engine.load(&before)?;
         }
-        if self.is_over {
+        if self.position.has_diverged {
             return Ok(());
         }
-        self.is_over = self.job.settings.progress(self.steps, self.seconds) >= 1.0;
-        let every = self.job.settings.eval_every.unwrap_or(match self.job.settings.length {
-            Length::Steps(steps) => (steps / 10).clamp(25, 500),
-            Length::Seconds(_) => 100,
-        });
+        self.position.is_over = self.is_at_end();
         // A search never sees the validation data, so that it can judge what the search finds.
-        if self.search.is_none() && (self.is_over || every > 0 && self.steps.is_multiple_of(every)) {
-            records.push(Record::Validation(self.validate()?));
+        if self.search.is_none() && (self.is_over() || self.is_time_to_validate()) {
+            let found = self.validate()?;
+            // No later loss will show that the last update blew up.
+            self.position.has_diverged = self.is_over() && self.position.steps > 0 && !found.loss.is_finite();
+            records.push(Record::Validation(found));
         }
         Ok(())
+    }
+
+    fn is_time_to_validate(&self) -> bool {
+        let usual = match self.job.settings.length {
+            Length::Steps(steps) => (steps / 10).clamp(25, 500),
+            Length::Seconds(_) => 100,
+        };
+        let every = self.job.settings.eval_every.unwrap_or(usual);
+        every > 0 && self.position.steps.is_multiple_of(every)
     }
 
     fn step(&mut self, records: &mut Vec<Record>) -> Result<()> {
         let began = Instant::now();
         let architecture_loss = self.learn_architecture()?;
-        let (loss, accuracy) = self.differentiate(0, records)?;
-        let rate = self.job.settings.rate(self.steps, self.seconds);
-        self.steps += 1;
-        self.has_diverged = !loss.is_finite();
-        self.is_over = self.has_diverged;
-        if !self.is_over {
-            self.search.as_ref().map(|search| search.take_gradient(self.engine.as_mut())).transpose()?;
-            self.engine.update(&self.job.settings, rate, self.steps)?;
-            self.search.iter().try_for_each(|search| search.hold(self.engine.as_mut()))?;
+        let (mut loss, accuracy) = self.differentiate(0, records)?;
+        let rate = self.job.settings.rate(self.position.steps, self.position.seconds);
+        self.position.steps += 1;
+        if loss.is_finite() {
+            self.update(rate)?;
+        } else {
+            loss = f32::NAN;
+            self.position.has_diverged = true;
+            self.position.is_over = true;
         }
-        self.seconds += began.elapsed().as_secs_f64();
-        records.push(Record::Step {
-            loss: if self.is_over { f32::NAN } else { loss },
-            accuracy,
-            seconds: self.seconds,
-        });
-        let is_due =
-            self.steps % ARCHITECTURE_EVERY == 1 || self.job.settings.progress(self.steps, self.seconds) >= 1.0;
-        if let Some((search, loss)) =
-            self.search.as_ref().zip(architecture_loss).filter(|_| is_due && !self.has_diverged)
+        self.position.seconds += began.elapsed().as_secs_f64();
+        let Position { steps, seconds, has_diverged, .. } = self.position;
+        records.push(Record::Step { loss, accuracy, seconds });
+        if let (Some(search), Some(loss)) = (&self.search, architecture_loss)
+            && !has_diverged
+            && (steps % ARCHITECTURE_EVERY == 1 || self.is_at_end())
         {
-            records.push(Record::Architecture(Architecture { step: self.steps, loss, weights: search.weights() }));
+            records.push(Record::Architecture(Architecture { step: steps, loss, weights: search.weights() }));
+        }
+        Ok(())
+    }
+
+    fn update(&mut self, rate: f64) -> Result<()> {
+        if let Some(search) = &self.search {
+            search.take_gradient(self.engine.as_mut())?;
+        }
+        self.engine.update(&self.job.settings, rate, self.position.steps)?;
+        if let Some(search) = &self.search {
+            search.hold(self.engine.as_mut())?;
         }
         Ok(())
     }
 
     /// In a search, the architecture takes its step first, on the second half of the data. Gives its loss there.
     fn learn_architecture(&mut self) -> Result<Option<f32>> {
-        let loss =
-            self.search.is_some().then(|| self.differentiate(1, &mut Vec::new())).transpose()?.map(|(loss, _)| loss);
-        self.search.as_mut().map(|search| search.learn(self.engine.as_mut(), self.steps + 1)).transpose()?;
-        Ok(loss)
+        if self.search.is_none() {
+            return Ok(None);
+        }
+        let (loss, _) = self.differentiate(1, &mut Vec::new())?;
+        if let Some(search) = &mut self.search {
+            search.learn(self.engine.as_mut(), self.position.steps + 1)?;
+        }
+        Ok(Some(loss))
     }
 
     /// The loss and accuracy of the next batch from a part of the training images.
     fn differentiate(&mut self, part: usize, records: &mut Vec<Record>) -> Result<(f32, f32)> {
-        let (settings, step) = (&self.job.settings, self.steps);
-        let mut random =
-            Pcg64Mcg::seed_from_u64(text::seed_from(settings.seed, &format!("step {step} of part {part}")));
-        let (seed, reach) = (random.random(), settings.crop as i32);
+        let settings = &self.job.settings;
+        let step = self.position.steps;
+        let mut random = Pcg64Mcg::seed_from_u64(seed_from(settings.seed, &format!("step {step} of part {part}")));
+        let seed = random.random();
+        let reach = settings.crop as i32;
         let pick = |drawn: u32| Pick {
             index: self.search.as_ref().map_or(drawn, |search| search.halves[part][drawn as usize]),
             flip: settings.flip && random.random(),
@@ -181,21 +212,20 @@ impl Session {
         let picks: Vec<Pick> = self.samplers[part].batch(step, settings.batch).into_iter().map(pick).collect();
         let labels = labels(&self.job.data.train, &picks);
 
-        // Often at first, when things change fastest, and then ever more rarely.
-        let is_due = step <= 2 || step == 5 || step.is_multiple_of(10 << (step / 100).max(1).ilog2().min(6));
         let batch = Batch { images: &self.train_images, picks: &picks, labels: &labels, seed };
-        let Outcome { loss, logits, layers } = self.engine.differentiate(&batch, is_due && self.search.is_none())?;
+        let measures = self.search.is_none() && is_time_for_snapshot(step);
+        let Outcome { loss, logits, layers } = self.engine.differentiate(&batch, measures)?;
         records.extend(layers.map(|layers| Record::Snapshot(Snapshot { step, layers })));
         Ok((loss, score(&logits, &labels).1))
     }
 
     fn validate(&mut self) -> Result<Validation> {
         let data = self.job.data.clone();
-        let most = if self.is_over { usize::MAX } else { QUICK_VALIDATION };
+        let most = if self.is_over() { usize::MAX } else { QUICK_VALIDATION };
         let (loss, accuracy) = self.evaluate(&data.validation, most)?;
         let (_, train_accuracy) =
             self.evaluate(&data.train, data.validation.len().clamp(64, QUICK_VALIDATION).min(most / 2))?;
-        Ok(Validation { step: self.steps, loss, accuracy, train_accuracy })
+        Ok(Validation { step: self.position.steps, loss, accuracy, train_accuracy })
     }
 
     /// Loss and accuracy on at most `most` images, spread evenly because data is often sorted by class.
@@ -206,15 +236,22 @@ impl Session {
     }
 }
 
-/// All that a run needs to carry on: how far it is, and its weights with the optimizer's state.
-#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
-pub struct State {
-    pub steps: u64,
-    pub seconds: f64,
-    pub is_over: bool,
-    pub has_diverged: bool,
-    #[serde(skip)]
-    pub weights: Weights,
+impl Tensors for Session {
+    fn shapes(&self, with_optimizer: bool) -> Shapes {
+        let mut shapes = self.engine.shapes(with_optimizer);
+        if let (Some(search), true) = (&self.search, with_optimizer) {
+            shapes.push((Search::state_name(), search.state().shape));
+        }
+        shapes
+    }
+
+    fn each(&mut self, with_optimizer: bool, visit: &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()> {
+        self.engine.each_tensor(with_optimizer, &mut |_, tensor| visit(&tensor.values))?;
+        match &self.search {
+            Some(search) if with_optimizer => visit(&search.state().values),
+            _ => Ok(()),
+        }
+    }
 }
 
 fn labels(split: &Split, picks: &[Pick]) -> Vec<u32> {
@@ -223,7 +260,8 @@ fn labels(split: &Split, picks: &[Pick]) -> Vec<u32> {
 
 /// The mean cross-entropy and the accuracy.
 fn score(logits: &[f32], labels: &[u32]) -> (f32, f32) {
-    let (mut loss, mut right) = (0.0, 0);
+    let mut loss = 0.0;
+    let mut right = 0;
     for (row, &label) in logits.chunks_exact((logits.len() / labels.len().max(1)).max(1)).zip(labels) {
         let best = (1..row.len()).fold(0, |best, class| if row[class] > row[best] { class } else { best });
         right += usize::from(best == label as usize && row[best].is_finite());

@@ -15,9 +15,9 @@ use crate::report::numbers::Numbers;
 use crate::text;
 
 pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
-    let is_focused = state.focus == Pane::Presets;
-    let inner = frame("Presets", &format!("by {}", state.catalogue.sort.label()), is_focused, area, buffer);
-    draw_list(&state.catalogue.entries(), state.catalogue.selected, state.numbers, inner, buffer);
+    let is_focused = state.focus.pane == Pane::Presets;
+    let inner = frame("Presets", &format!("by {}", state.views.catalogue.sort.label()), is_focused, area, buffer);
+    draw_list(&state.views.catalogue.entries(), state.views.catalogue.selected, state.numbers, inner, buffer);
 }
 
 /// A table of presets, and below it the idea of the selected one.
@@ -39,7 +39,12 @@ pub fn draw_list(entries: &[&Entry], selected: usize, numbers: Numbers, inner: R
 
 pub fn draw_overview(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     let plot = state.plot(Pane::Overview, 0);
-    let inner =
-        frame(&text::capitalised(&plot.title), "y and t change the axes", state.focus == Pane::Overview, area, buffer);
-    plot::draw(&plot, Marks { selected: Some(state.catalogue.selected), cursor: None }, inner, look, buffer);
+    let inner = frame(
+        &text::capitalised(&plot.title),
+        "y and t change the axes",
+        state.focus.pane == Pane::Overview,
+        area,
+        buffer,
+    );
+    plot::draw(&plot, Marks { selected: Some(state.views.catalogue.selected), cursor: None }, inner, look, buffer);
 }

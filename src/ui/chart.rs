@@ -1,6 +1,5 @@
 //! The live curves, with their legend and the selected run's progress.
 
-use itertools::Itertools;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -10,24 +9,25 @@ use unicode_width::UnicodeWidthStr;
 use super::look::{self, BAD, BOLD, FAINT, Look, PLAIN};
 use super::pane::{clip, frame, placeholder, put, put_all, window, wrapped};
 use super::plot::{self, Marks};
-use crate::app::{Entry, Pane, State, Status, View};
+use crate::app::{Entry, Pane, State, View};
 use crate::report::charts::{Along, Smoothing};
+use crate::report::numbers::duration;
 use crate::report::plot::{Plot, Unit};
 use crate::report::runs;
 use crate::report::table::{Align, padded};
-use crate::run::Length as RunLength;
+use crate::run::Status;
 use crate::text::{self, figure};
 
 pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     let plot = state.plot(Pane::Chart, usize::from(area.width) * 2);
-    let cursor = state.chart.cursor.map(|fraction| plot.x.value_at(fraction));
+    let cursor = state.views.curves.cursor.map(|fraction| plot.x.value_at(fraction));
     let at_cursor = cursor.map(|x| {
         format!("at {} {}", plot.x.label, if plot.x.unit == Unit::Plain { figure(x) } else { plot.x.written(x) })
     });
     let note = at_cursor.or_else(|| state.runs.selected().map(progress)).unwrap_or_default();
-    let mut inner = frame(&title(state, &plot), &note, state.focus == Pane::Chart, area, buffer);
-    if state.runs.entries.is_empty() {
-        let why = if state.shown.trained.is_ok() {
+    let mut inner = frame(&title(state, &plot), &note, state.focus.pane == Pane::Chart, area, buffer);
+    if state.runs.entries().is_empty() {
+        let why = if state.bench.shown.trained.is_ok() {
             "nothing has trained yet; `space` starts"
         } else {
             "this network cannot train"
@@ -54,19 +54,25 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
             put(rows[index].line(index, selected == Some(index), width), side, nth + 1, buffer);
         }
     }
-    plot::draw(&plot, Marks { selected: state.runs.selected_row(), cursor: state.chart.cursor }, inner, look, buffer);
+    plot::draw(
+        &plot,
+        Marks { selected: state.runs.selected_row(), cursor: state.views.curves.cursor },
+        inner,
+        look,
+        buffer,
+    );
 }
 
 pub fn needs_names(state: &State, pane: Pane) -> bool {
-    let has_legend = state.view != View::Runs || state.is_filled || state.chart.cursor.is_some();
+    let has_legend = state.focus.view != View::Runs || state.focus.is_filled || state.views.curves.cursor.is_some();
     matches!(pane, Pane::Scatter | Pane::Gradient | Pane::Spread | Pane::Dead) || pane == Pane::Chart && !has_legend
 }
 
 /// Names the runs along the foot of `area`, and gives the rest of it.
 pub fn draw_names(state: &State, area: Rect, buffer: &mut Buffer) -> Rect {
     let mut lines: Vec<Line<'_>> = Vec::new();
-    for (index, row) in state.runs.rows().into_iter().enumerate().filter(|(_, row)| !row[0].is_hidden) {
-        let name = Span::styled(format!(" {} {} ", index + 1, clip(&row[0].run.label, 40)), look::of_curve(index));
+    for (index, row) in state.runs.rows().iter().enumerate().filter(|(_, row)| !state.runs.first_of(row).is_hidden) {
+        let name = Span::styled(format!(" {} {} ", index + 1, clip(&row.label, 40)), look::of_curve(index));
         match lines.last_mut().filter(|line| line.width() + name.width() <= usize::from(area.width)) {
             Some(line) => line.push_span(name),
             None => lines.push(name.into()),
@@ -79,29 +85,38 @@ pub fn draw_names(state: &State, area: Rect, buffer: &mut Buffer) -> Rect {
 
 /// It says plainly when the curves are not those of the network on show.
 fn title(state: &State, plot: &Plot) -> String {
-    let (options, selected) = (state.chart.curves, state.runs.selected().or(state.runs.entries.last()));
-    let is_mini = selected.is_some_and(|entry| entry.run.traits.model.ends_with(" mini"));
-    let parts = [
-        is_mini.then(|| "of the mini form".to_owned()),
-        (options.along != Along::Steps).then(|| format!("by {}", plot.x.label)),
-        options.is_log.then(|| "(log)".to_owned()),
-        [Some("(raw)"), None, Some("(very smooth)")][options.smoothing as usize]
-            .filter(|_| options.smoothing != Smoothing::Light)
-            .map(String::from),
-    ];
-    [text::capitalised(&plot.title)].into_iter().chain(parts.into_iter().flatten()).join(" ")
+    let options = state.views.curves.options;
+    let selected = state.runs.selected().or(state.runs.entries().last());
+    let mut title = text::capitalised(&plot.title);
+    if selected.is_some_and(|entry| entry.run.traits.is_mini) {
+        title += " of the mini form";
+    }
+    if options.along != Along::Steps {
+        title += &format!(" by {}", plot.x.label);
+    }
+    if options.is_log {
+        title += " (log)";
+    }
+    title
+        + match options.smoothing {
+            Smoothing::Off => " (raw)",
+            Smoothing::Light => "",
+            Smoothing::Heavy => " (very smooth)",
+        }
 }
 
 pub fn progress(entry: &Entry) -> String {
     let metrics = &entry.run.metrics;
-    let planned =
-        if let RunLength::Steps(steps) = entry.run.settings.length { format!("/{steps}") } else { String::new() };
-    let state = match &entry.status {
-        Status::Training => metrics.speed().map(|speed| format!("{speed:.0$} steps/s", usize::from(speed < 10.0))),
-        Status::Finished => Some(format!("in {}", crate::report::numbers::duration(metrics.seconds()))),
-        status => Some(status.word().to_owned()),
+    let standing = match entry.run.status {
+        Status::Running if !entry.is_followed => match metrics.speed() {
+            Some(speed) if speed < 10.0 => format!("{speed:.1} steps/s"),
+            Some(speed) => format!("{speed:.0} steps/s"),
+            None => String::new(),
+        },
+        Status::Finished | Status::Diverged => format!("in {}", duration(metrics.seconds())),
+        _ => entry.word().to_owned(),
     };
-    format!("step {}{planned}  {}", metrics.steps(), state.unwrap_or_default()).trim_end().to_owned()
+    format!("{}  {standing}", runs::step(&entry.run)).trim_end().to_owned()
 }
 
 struct Legend {
@@ -112,23 +127,22 @@ struct Legend {
 }
 
 fn legend(state: &State, plot: &Plot, cursor: Option<f64>) -> Vec<Legend> {
-    let row = |(index, entries): (usize, Vec<&Entry>)| {
-        let seeds = entries.iter().map(|entry| &entry.run).collect_vec();
-        let failure = matches!(entries[0].status, Status::Failed(_))
-            .then(|| "failed".to_owned())
-            .or_else(|| runs::divergence(&seeds));
-        let (loss, accuracy) = (
-            runs::loss(&seeds).map(|loss| figure(loss.mean)),
-            runs::accuracy(&seeds).map(|share| format!("{:.0}%", 100.0 * share.mean)),
-        );
-        let latest = format!("{:>4} {:>4}", loss.unwrap_or_default(), accuracy.unwrap_or_default());
+    let mut legend = Vec::new();
+    for (index, row) in state.runs.rows().iter().enumerate() {
+        let first = state.runs.first_of(row);
+        let seeds = state.runs.group(index).seeds;
+        let has_failed = first.run.status == Status::Failed;
+        let failure = if has_failed { Some("failed".to_owned()) } else { runs::divergence(&seeds) };
+        let loss = runs::loss(&seeds).map(|loss| figure(loss.mean)).unwrap_or_default();
+        let accuracy = runs::accuracy(&seeds).map(|share| format!("{:.0}%", 100.0 * share.mean)).unwrap_or_default();
         let figures = match cursor {
             Some(x) => plot.read(index, x).unwrap_or_else(|| "–".to_owned()),
-            None => failure.clone().unwrap_or(latest),
+            None => failure.clone().unwrap_or_else(|| format!("{loss:>4} {accuracy:>4}")),
         };
-        Legend { label: seeds[0].label.clone(), figures, is_bad: failure.is_some(), is_hidden: entries[0].is_hidden }
-    };
-    state.runs.rows().into_iter().enumerate().map(row).collect()
+        let label = if seeds.len() > 1 { format!("{} ×{}", row.label, seeds.len()) } else { row.label.clone() };
+        legend.push(Legend { label, figures, is_bad: failure.is_some(), is_hidden: first.is_hidden });
+    }
+    legend
 }
 
 impl Legend {

@@ -18,7 +18,7 @@ const COUNTS: [fn(&Side) -> u64; 2] = [|side| side.params, |side| side.macs];
 
 pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
     let inner = frame("Stage by stage", "", true, area, buffer);
-    let sides = state.compared();
+    let sides = state.views.compare.sides(&state.bench.shown);
     let rows = diff::rows(sides.each_ref().map(|side| &*side.graph));
     let numbers = if inner.width < 110 && state.numbers == Numbers::Exact { Numbers::Short } else { state.numbers };
     let cells = |(row, index): (&Row, usize)| {
@@ -73,7 +73,7 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
         ])
     };
     let room = usize::from(inner.width).saturating_sub(30 + sides[0].title.width().min(23)).max(23);
-    let name = |(index, side): (usize, &crate::app::Rival)| {
+    let name = |(index, side): (usize, &crate::app::Side)| {
         Span::styled(
             format!("{} {}  {}   ", ["A", "B"][index], clip(&side.title, room), side.graph.input()),
             look::of_curve(index).bold(),
@@ -88,6 +88,6 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
     // The totals stay in sight while the stages scroll.
     let totals = lines.split_off(lines.len() - 2);
     let [stages, below] = Layout::vertical([Max(lines.len() as u16), Length(2)]).areas(inner);
-    scrolled(lines, state.scroll, stages, buffer);
+    scrolled(lines, state.views.compare.scroll, stages, buffer);
     put_all(totals, below, buffer);
 }

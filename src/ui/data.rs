@@ -23,7 +23,7 @@ pub fn draw_gallery(state: &State, pane: Pane, area: Rect, look: Look, buffer: &
         ]
     };
     let Some((found, inner)) = open(state, pane, titles, area, buffer) else { return };
-    let samples = state.inside.gallery(pane);
+    let samples = state.inspector.gallery(pane);
     let Some(first) = samples.first() else {
         let why = if found.survey.outcomes.is_empty() {
             "`:set data=PATH` gives it images of its own classes"
@@ -39,7 +39,7 @@ pub fn draw_gallery(state: &State, pane: Pane, area: Rect, look: Look, buffer: &
         32,
         [if inner.height == 18 || inner.height == 19 { 1 } else { 2 }, 11],
     );
-    let chosen = (state.focus == pane).then(|| state.inside.chosen.min(samples.len() - 1));
+    let chosen = (state.focus.pane == pane).then(|| state.views.data.chosen(pane, &state.inspector));
     for (index, place) in
         grid.places(samples.len(), (chosen.unwrap_or(0) / grid.columns() + 1).saturating_sub(grid.rows()), buffer)
     {
@@ -106,5 +106,5 @@ pub fn draw_confusion(state: &State, area: Rect, buffer: &mut Buffer) {
             .chain(classes.iter().map(row))
             .collect()
     };
-    scrolled(lines, if state.focus == Pane::Confusion { state.scroll } else { 0 }, inner, buffer);
+    scrolled(lines, state.views.data.confusion_scroll, inner, buffer);
 }

@@ -12,11 +12,12 @@ use crate::report::layers::describe;
 use crate::report::{explain, summary};
 
 pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
-    let (graph, item, is_focused) = (state.graph(), state.outline.selected, state.focus == Pane::Detail);
+    let (graph, item, is_focused) =
+        (state.graph(), state.views.network.outline.selected, state.focus.pane == Pane::Detail);
     let (title, note, lines) = match item {
         Item::Scope(ROOT) => (
-            state.shown.title(),
-            state.shown.order.model.about().year.map(|year| year.to_string()).unwrap_or_default(),
+            state.bench.shown.title(),
+            state.bench.shown.spec.model.about().year.map(|year| year.to_string()).unwrap_or_default(),
             about(state),
         ),
         _ => (
@@ -33,15 +34,15 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
             labelled(Span::styled(format!("{label:<8}"), FAINT), &text, inner.width, PLAIN)
         }
     });
-    scrolled(lines.collect(), if is_focused { state.scroll } else { 0 }, inner, buffer);
+    scrolled(lines.collect(), if is_focused { state.views.network.detail_scroll } else { 0 }, inner, buffer);
 }
 
 fn about(state: &State) -> Vec<explain::Line> {
-    let (about, memory) = (state.shown.order.model.about(), state.memory.as_ref().map(|(_, memory)| memory));
+    let (about, memory) = (state.bench.shown.spec.model.about(), state.bench.memory.as_ref());
     let mut lines = vec![("", about.idea.clone())];
     lines.extend(summary::totals(state.graph(), state.numbers, memory));
     lines.extend([("source", about.source.clone()), ("differs", about.differs.clone())]);
-    let toggles = Toggle::ALL.into_iter().zip(state.shown.network.toggles);
+    let toggles = Toggle::ALL.into_iter().zip(state.bench.shown.network.toggles);
     lines.extend(
         toggles.filter_map(|(toggle, found)| Some(("dimmed", format!("{}: {}", toggle.label(), found.unavailable?)))),
     );

@@ -8,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 use super::look::{self, BAD, FAINT, Look, PLAIN};
 use super::pane::{clip, frame, highlight, labelled, placeholder, scrolled};
 use super::plot::{self, Marks};
-use crate::app::{Entry, Pane, State, Status};
+use crate::app::{Pane, State};
 use crate::report::charts::Measure;
 use crate::report::table::{Align, padded};
 use crate::text;
@@ -16,32 +16,33 @@ use crate::text;
 pub fn draw(state: &State, measure: Measure, area: Rect, look: Look, buffer: &mut Buffer) {
     let pane = [Pane::Gradient, Pane::Spread, Pane::Dead][measure as usize];
     let plot = state.plot(pane, 0);
-    let inner = frame(&text::capitalised(&plot.title), "by layer", state.focus == pane, area, buffer);
-    if !state.runs.entries.is_empty() {
+    let inner = frame(&text::capitalised(&plot.title), "by layer", state.focus.pane == pane, area, buffer);
+    if !state.runs.entries().is_empty() {
         plot::draw(&plot, Marks { selected: state.runs.selected_row(), cursor: None }, inner, look, buffer);
     }
 }
 
 /// The lines of each run. On a narrow screen only the selected one is given in full.
 fn readings(state: &State, width: u16) -> Vec<Vec<Line<'static>>> {
-    let (rows, selected) = (state.runs.rows(), state.runs.selected_row());
-    let room = rows.iter().map(|row| row[0].run.label.width()).max().unwrap_or(0).min(usize::from(width) / 3);
-    let lines = |(index, row): (usize, &Vec<&Entry>)| {
-        let (text, style) = match (&row[0].status, row[0].run.reading()) {
-            (Status::Failed(reason), _) => (reason.clone(), BAD),
-            (_, Some(reading)) => (reading.text, if reading.faults.is_empty() { PLAIN } else { BAD }),
-            (_, None) => ("nothing measured yet".to_owned(), FAINT),
+    let rows = state.runs.rows();
+    let selected = state.runs.selected_row();
+    let room = rows.iter().map(|row| row.label.width()).max().unwrap_or(0).min(usize::from(width) / 3);
+    let mut readings = Vec::new();
+    for (index, row) in rows.iter().enumerate() {
+        let first = state.runs.first_of(row);
+        let (mut text, style) = match (&first.run.reason, first.run.reading()) {
+            (Some(reason), _) => (text::plain_lines(reason), BAD),
+            (None, Some(reading)) => (reading.text, if reading.faults.is_empty() { PLAIN } else { BAD }),
+            (None, None) => ("nothing measured yet".to_owned(), FAINT),
         };
-        let label = format!("{} {}  ", index + 1, padded(&clip(&row[0].run.label, room), room, Align::Left));
-        let text = if selected == Some(index) || width >= 106 {
-            text
-        } else {
-            clip(&text, usize::from(width).saturating_sub(label.width()))
-        };
-        let (colour, style) = if row[0].is_hidden { (FAINT, FAINT) } else { (look::of_curve(index), style) };
-        labelled(Span::styled(label, colour), &text, width, style)
-    };
-    rows.iter().enumerate().map(lines).collect()
+        let label = format!("{} {}  ", index + 1, padded(&clip(&row.label, room), room, Align::Left));
+        if selected != Some(index) && width < 106 {
+            text = clip(&text, usize::from(width).saturating_sub(label.width()));
+        }
+        let colour = if first.is_hidden { FAINT } else { look::of_curve(index) };
+        readings.push(labelled(Span::styled(label, colour), &text, width, if first.is_hidden { FAINT } else { style }));
+    }
+    readings
 }
 
 pub fn readings_height(state: &State, width: u16) -> u16 {
@@ -49,7 +50,7 @@ pub fn readings_height(state: &State, width: u16) -> u16 {
 }
 
 pub fn draw_readings(state: &State, area: Rect, buffer: &mut Buffer) {
-    let is_focused = state.focus == Pane::Readings;
+    let is_focused = state.focus.pane == Pane::Readings;
     let inner = frame("Readings", "", is_focused, area, buffer);
     let (rows, selected) = (readings(state, inner.width), state.runs.selected_row());
     if rows.is_empty() {
@@ -59,5 +60,7 @@ pub fn draw_readings(state: &State, area: Rect, buffer: &mut Buffer) {
     let (top, bottom) = selected.map_or((0, 0), |row| (lines_before(row), lines_before(row + 1)));
     let scroll = bottom.saturating_sub(inner.height.into()).min(top);
     scrolled(rows.concat(), scroll, inner, buffer);
-    selected.into_iter().for_each(|_| highlight(inner, top - scroll, false, buffer));
+    if selected.is_some() {
+        highlight(inner, top - scroll, false, buffer);
+    }
 }

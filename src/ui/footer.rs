@@ -20,7 +20,7 @@ pub fn draw(state: &State, body: Rect, area: Rect, look: Look, buffer: &mut Buff
         return Some(draw_input(":", input, area.rows().nth(1)?, buffer));
     }
     put(key_line(state, area.width.into()), area, 1, buffer);
-    match (&state.message, state.loading) {
+    match (&state.footer.message, state.footer.loading) {
         (Some(message), _) => {
             let (text, style) = message.as_ref().map_or_else(|error| (error, BAD), |news| (news, GOOD));
             let lines = wrapped(text, area.width, style);
@@ -68,7 +68,7 @@ fn key_line(state: &State, width: usize) -> Line<'static> {
         .map(|(command, word)| entry(keys::key_for(command), word));
     let mut room = (width + 2).saturating_sub(always.as_flattened().iter().map(Span::width).sum());
     let of_view = keys::bindings()
-        .filter(|binding| binding.footer.1.contains(&state.view))
+        .filter(|binding| binding.footer.1.contains(&state.focus.view))
         .map(|binding| entry(binding.keys[0].0, binding.footer.0));
     let fitting = of_view
         .take_while(|spans| room.checked_sub(spans.iter().map(Span::width).sum()).map(|left| room = left).is_some());
@@ -76,17 +76,17 @@ fn key_line(state: &State, width: usize) -> Line<'static> {
 }
 
 fn fault_lines(state: &State, width: u16) -> Vec<Line<'static>> {
-    let mut lines = state.fault.iter().flat_map(|fault| fault.lines());
+    let mut lines = state.bench.fault.iter().flat_map(|fault| fault.lines());
     let first = lines.next().map(|line| wrapped(line, width, BAD)).unwrap_or_default();
     first.into_iter().chain(lines.filter(|line| line.trim() != "|").map(|line| Line::raw(line.to_owned()))).collect()
 }
 
 pub fn fault_height(state: &State, area: Rect) -> u16 {
-    state.fault.as_ref().map_or(0, |_| (fault_lines(state, area.width - 4).len() as u16 + 2).min(area.height / 3))
+    state.bench.fault.as_ref().map_or(0, |_| (fault_lines(state, area.width - 4).len() as u16 + 2).min(area.height / 3))
 }
 
 pub fn draw_fault(state: &State, area: Rect, buffer: &mut Buffer) {
-    if state.fault.is_some() {
+    if state.bench.fault.is_some() {
         let inner = frame("The file has a mistake", "showing the last good network; e edits", false, area, buffer);
         put_all(fault_lines(state, inner.width), inner, buffer);
     }

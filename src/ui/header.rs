@@ -28,7 +28,7 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
     two_sided(totals, devices, area, 0, buffer);
     two_sided(
         toggles(state),
-        [views(state, true), views(state, false), Line::styled(word(state.view), ACCENT)],
+        [views(state, true), views(state, false), Line::styled(word(state.focus.view), ACCENT)],
         area,
         1,
         buffer,
@@ -62,7 +62,7 @@ fn totals(state: &State, width: usize) -> Line<'static> {
     let others = if graph.outputs.len() > 1 { format!(" and {} more", graph.outputs.len() - 1) } else { String::new() };
     let shapes = Some(Span::raw(format!("  {} → {}{others}", graph.input(), graph.output())))
         .filter(|shapes| shapes.width() + 10 <= room);
-    let name = Span::styled(clip(&state.shown.title(), room - shapes.as_ref().map_or(0, Span::width)), ACCENT);
+    let name = Span::styled(clip(&state.bench.shown.title(), room - shapes.as_ref().map_or(0, Span::width)), ACCENT);
     [name].into_iter().chain(shapes).chain(counts).collect()
 }
 
@@ -78,12 +78,12 @@ fn toggles(state: &State) -> Line<'static> {
         let key = Span::styled(keys::key_for(&format!("toggle {}", toggle.key())), key);
         [Span::raw("  "), key, Span::styled(format!(" {} ", toggle.label()), label), Span::styled(value, style)]
     };
-    Toggle::ALL.into_iter().zip(state.shown.network.toggles).flat_map(spans).skip(1).collect()
+    Toggle::ALL.into_iter().zip(state.bench.shown.network.toggles).flat_map(spans).skip(1).collect()
 }
 
 fn views(state: &State, all_named: bool) -> Line<'static> {
     let key = |view: View| keys::key_for(&format!("view {}", word(view)));
-    let tab = |&view: &View| match view == state.view {
+    let tab = |&view: &View| match view == state.focus.view {
         true => vec![Span::styled(format!(" {} {} ", key(view), word(view)), SELECTED)],
         false => {
             vec![Span::styled(format!(" {}", key(view)), ACCENT), Span::styled(format!(" {} ", word(view)), FAINT)]
@@ -93,7 +93,7 @@ fn views(state: &State, all_named: bool) -> Line<'static> {
         [first, .., last] if !all_named => {
             let others =
                 [Span::styled(format!(" {}-{}", key(*first), key(*last)), ACCENT), Span::styled(" views", FAINT)];
-            tab(&state.view).into_iter().chain(others).collect()
+            tab(&state.focus.view).into_iter().chain(others).collect()
         }
         all => all.iter().flat_map(tab).collect(),
     }

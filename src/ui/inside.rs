@@ -25,11 +25,11 @@ pub fn open<'a>(
     area: Rect,
     buffer: &mut Buffer,
 ) -> Option<(&'a Inspection, Rect)> {
-    let found = state.inside.inspection();
+    let found = state.inspector.inspection();
     let [title, note] = found.map_or_else(|| [text::capitalised(&crate::app::word(pane)), String::new()], titles);
-    let inner = frame(&title, &note, state.focus == pane, area, buffer);
-    match &state.inside.found {
-        Some(Err(reason)) if !state.inside.is_pending => {
+    let inner = frame(&title, &note, state.focus.pane == pane, area, buffer);
+    match &state.inspector.found {
+        Some(Err(reason)) if !state.inspector.is_pending => {
             put_all(wrapped(&text::plain_lines(reason), inner.width, BAD), inner, buffer)
         }
         Some(Ok(_)) => {}
@@ -62,7 +62,8 @@ pub fn draw_image(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     let width = (size[1] as u16).max(if inner.width > 70 { 22 } else { 0 });
     let [left, middle, right] = Layout::horizontal([Length(width), Length(width), Fill(1)]).spacing(1).areas(inner);
 
-    let (shown, position) = (photo.resized(size), state.inside.position([found.maps.shape[1], found.maps.shape[2]]));
+    let (shown, position) =
+        (photo.resized(size), state.views.inside.position([found.maps.shape[1], found.maps.shape[2]]));
     let framed = found
         .field
         .map_or_else(|| shown.clone(), |field| shown.with_window(&field.at(position, photo.size), photo.size));
@@ -131,7 +132,7 @@ pub fn draw_maps(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
         return picture::draw(&values.resized(Picture::fit(values.size, picture::room(room))), room, look, buffer);
     }
     let grid = Grid::fitting(inner, [height, width], channels, 32, [0, 0]);
-    for (channel, place) in grid.places(channels, if state.focus == Pane::Maps { state.scroll } else { 0 }, buffer) {
+    for (channel, place) in grid.places(channels, state.views.inside.maps_scroll, buffer) {
         picture::draw(&Picture::map(maps, channel, has_negatives).resized(grid.size), place, look, buffer);
     }
 }
@@ -155,9 +156,7 @@ pub fn draw_filters(state: &State, area: Rect, look: Look, buffer: &mut Buffer) 
         / (filters[0].shape[2] + 1))
         .max(1);
     let grid = Grid::fitting(inner, Picture::filter(&filters[0], most_kernels).size, filters.len(), 15, [0, 0]);
-    for (index, place) in
-        grid.places(filters.len(), if state.focus == Pane::Filters { state.scroll } else { 0 }, buffer)
-    {
+    for (index, place) in grid.places(filters.len(), state.views.inside.filters_scroll, buffer) {
         picture::draw(&Picture::filter(&filters[index], most_kernels).resized(grid.size), place, look, buffer);
     }
 }

@@ -22,7 +22,7 @@ const WINDOW: Rgb = [1.0, 0.85, 0.1];
 type Cell = (Option<f32>, Rgb, bool);
 
 pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
-    let lab = &state.lab;
+    let lab = &state.views.lab.lab;
     let settings = format!(
         "stride {}, padding {}, dilation {}",
         lab.window.stride[0], lab.window.padding[0][0], lab.window.dilation[0]
@@ -30,7 +30,7 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     let inner = frame(
         &if area.width < 100 { lab.name.to_owned() } else { format!("{}: {}", lab.name, lab.about()) },
         &settings,
-        state.focus == Pane::Convolution,
+        state.focus.pane == Pane::Convolution,
         area,
         buffer,
     );
@@ -148,16 +148,16 @@ fn draw_sum(lab: &Lab, area: Rect, buffer: &mut Buffer) {
 
 pub fn draw_wiring(state: &State, area: Rect, buffer: &mut Buffer) {
     const WIDTH: u16 = 2 * CHANNELS as u16 + 3;
-    let is_focused = state.focus == Pane::Wiring;
+    let is_focused = state.focus.pane == Pane::Wiring;
     let inner = frame(
         "Which inputs (columns) reach each output (rows)",
-        &format!("{} groups", state.lab.groups),
+        &format!("{} groups", state.views.lab.lab.groups),
         is_focused,
         area,
         buffer,
     );
-    let wirings = wirings(state.lab.groups);
-    let chosen = if is_focused { state.inside.chosen.min(wirings.len() - 1) } else { 0 };
+    let wirings = wirings(state.views.lab.lab.groups);
+    let chosen = if is_focused { state.views.lab.wiring.min(wirings.len() - 1) } else { 0 };
     for (nth, index) in window(chosen, wirings.len(), (inner.width + 3) / WIDTH).enumerate() {
         let (wiring, place) =
             (&wirings[index], Rect { x: inner.x + nth as u16 * WIDTH, width: WIDTH - 2, ..inner }.intersection(inner));

@@ -36,7 +36,17 @@ pub fn of_layer(op: &Op) -> Style {
         Op::Opaque(opaque) if opaque.macs.is_none() => BAD,
         Op::BatchNorm(_) | Op::Activation(_) | Op::Flatten | Op::Dropout(_) | Op::StochasticDepth(_) => FAINT,
         Op::Add | Op::Concat | Op::Scale => RAIL,
-        _ => PLAIN,
+        Op::Input
+        | Op::Conv(_)
+        | Op::Linear(_)
+        | Op::LocalResponseNorm(_)
+        | Op::MaxPool(_)
+        | Op::AvgPool { .. }
+        | Op::AdaptiveAvgPool(_)
+        | Op::Slice { .. }
+        | Op::Shuffle { .. }
+        | Op::Pad(_)
+        | Op::Opaque(_) => PLAIN,
     }
 }
 

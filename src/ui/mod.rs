@@ -97,14 +97,14 @@ fn draw_pane(state: &State, pane: Pane, area: Rect, look: Look, buffer: &mut Buf
 
 /// Where each pane goes. A small screen has no room for all, so some take turns in one place.
 fn arrange(state: &State, area: Rect) -> Vec<(Pane, Rect)> {
-    if state.is_filled || area.width < 60 || area.height < 17 {
-        return vec![(state.focus, area)];
+    if state.focus.is_filled || area.width < 60 || area.height < 17 {
+        return vec![(state.focus.pane, area)];
     }
     let is_large = area.width >= 110 && area.height >= 28;
     let beside = |area: Rect, first| Layout::horizontal([first, Fill(1)]).areas::<2>(area);
     let above = |area: Rect, first| Layout::vertical([first, Fill(1)]).areas::<2>(area);
-    let turn = |panes: &[Pane]| if panes.contains(&state.focus) { state.focus } else { panes[0] };
-    match state.view {
+    let turn = |panes: &[Pane]| if panes.contains(&state.focus.pane) { state.focus.pane } else { panes[0] };
+    match state.focus.view {
         View::Network if is_large => {
             let [left, right] = beside(area, Length((area.width * 32 / 100).clamp(38, 60)));
             let ([tree, detail], [table, chart]) =
@@ -114,7 +114,7 @@ fn arrange(state: &State, area: Rect) -> Vec<(Pane, Rect)> {
         View::Network => {
             let [top, bottom] = above(area, Percentage(50));
             let [tree, table] = beside(top, Length((area.width * 35 / 100).min(44)));
-            let lower = if state.shows_details || state.runs.entries.is_empty() {
+            let lower = if state.views.network.shows_details || state.runs.entries().is_empty() {
                 [Pane::Detail, Pane::Chart]
             } else {
                 [Pane::Chart, Pane::Detail]
@@ -138,8 +138,8 @@ fn arrange(state: &State, area: Rect) -> Vec<(Pane, Rect)> {
                 let [tree, charts] = beside(below, Length((area.width * 2 / 5).clamp(50, 64)));
                 let [gradient, spread, dead] = Layout::vertical([Fill(3), Fill(3), Fill(2)]).areas(charts);
                 vec![(Pane::Tree, tree), (Pane::Gradient, gradient), (Pane::Spread, spread), (Pane::Dead, dead)]
-            } else if matches!(state.focus, Pane::Dead | Pane::Tree) {
-                vec![(state.focus, below)]
+            } else if matches!(state.focus.pane, Pane::Dead | Pane::Tree) {
+                vec![(state.focus.pane, below)]
             } else {
                 [Pane::Gradient, Pane::Spread].into_iter().zip(beside(below, Percentage(50))).collect()
             };
@@ -181,6 +181,6 @@ fn arrange(state: &State, area: Rect) -> Vec<(Pane, Rect)> {
         View::Catalogue if is_large => {
             [Pane::Presets, Pane::Overview].into_iter().zip(beside(area, Length(71))).collect()
         }
-        View::Data | View::Lab | View::Catalogue | View::Compare | View::Search => vec![(state.focus, area)],
+        View::Data | View::Lab | View::Catalogue | View::Compare | View::Search => vec![(state.focus.pane, area)],
     }
 }

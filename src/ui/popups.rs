@@ -47,8 +47,8 @@ pub fn draw(state: &State, body: Rect, buffer: &mut Buffer) -> Option<Position> 
             let shown = window(*selected, Column::ALL.len(), inner.height);
             let line = |column: &Column| {
                 let (mark, sorted) = (
-                    if state.outline.columns.contains(column) { '■' } else { '·' },
-                    if state.outline.sort == Some(*column) { '▼' } else { ' ' },
+                    if state.views.network.outline.columns.contains(column) { '■' } else { '·' },
+                    if state.views.network.outline.sort == Some(*column) { '▼' } else { ' ' },
                 );
                 Line::from(vec![
                     Span::raw(format!("{mark} {:<10}{sorted} ", column.heading())),

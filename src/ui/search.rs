@@ -18,14 +18,11 @@ use crate::report::picture::{brightness, heat};
 const IDLE: &str = "`A` starts a search";
 const LABEL: usize = 4;
 
-fn scroll(state: &State, pane: Pane) -> usize {
-    if state.focus == pane { state.scroll } else { 0 }
-}
-
 pub fn draw_weights(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     let search = state.search_run();
     let note = search.as_ref().map(|(entry, _)| chart::progress(entry)).unwrap_or_default();
-    let inner = frame("Weights in %: normal cell, reduction cell", &note, state.focus == Pane::Weights, area, buffer);
+    let inner =
+        frame("Weights in %: normal cell, reduction cell", &note, state.focus.pane == Pane::Weights, area, buffer);
     let Some((space, found)) = search
         .and_then(|(entry, space)| Some((space, entry.run.genotype().and(entry.run.metrics.architectures.last())?)))
     else {
@@ -47,7 +44,12 @@ pub fn draw_weights(state: &State, area: Rect, look: Look, buffer: &mut Buffer) 
     let rows = space.edges().enumerate().map(|(edge, _)| {
         [0, 1].into_iter().flat_map(|kind| row(&space, &found.weights, kind, edge, width, look)).collect::<Line<'_>>()
     });
-    scrolled([heading(0), heading(1)].into_iter().chain(rows).collect(), scroll(state, Pane::Weights), inner, buffer);
+    scrolled(
+        [heading(0), heading(1)].into_iter().chain(rows).collect(),
+        state.views.search.weights_scroll,
+        inner,
+        buffer,
+    );
 }
 
 /// One edge of one cell. The operation that the genotype keeps is starred.
@@ -79,7 +81,7 @@ fn row(space: &Space, weights: &[f32], kind: usize, edge: usize, width: usize, l
 }
 
 pub fn draw_cells(state: &State, area: Rect, buffer: &mut Buffer) {
-    let (title, note) = state.cells.as_ref().map_or(("Cells".to_owned(), String::new()), |cells| {
+    let (title, note) = state.views.search.cells.as_ref().map_or(("Cells".to_owned(), String::new()), |cells| {
         (
             format!("Cells: {}", cells.title),
             format!(
@@ -89,8 +91,8 @@ pub fn draw_cells(state: &State, area: Rect, buffer: &mut Buffer) {
             ),
         )
     });
-    let inner = frame(&title, &note, state.focus == Pane::Cells, area, buffer);
-    let Some(shown) = &state.cells else {
+    let inner = frame(&title, &note, state.focus.pane == Pane::Cells, area, buffer);
+    let Some(shown) = &state.views.search.cells else {
         return placeholder("`A` starts a search, or open nasnet-a, amoebanet-a or darts", inner, buffer);
     };
     let line = |(nth, text): (usize, String)| {
@@ -107,7 +109,7 @@ pub fn draw_cells(state: &State, area: Rect, buffer: &mut Buffer) {
     };
     scrolled(
         cells::side_by_side(&shown.genotype).into_iter().enumerate().map(line).collect(),
-        scroll(state, Pane::Cells),
+        state.views.search.cells_scroll,
         inner,
         buffer,
     );
@@ -117,7 +119,7 @@ pub fn draw_losses(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     let inner = frame(
         "Loss",
         "n: the network's half of the data, a: the architecture's",
-        state.focus == Pane::Losses,
+        state.focus.pane == Pane::Losses,
         area,
         buffer,
     );

@@ -23,7 +23,7 @@ const DISPENSABLE: [Column; 7] =
     [Column::Field, Column::Type, Column::Share, Column::ParamShare, Column::Stride, Column::Memory, Column::Output];
 
 pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
-    let (outline, graph, is_focused) = (&state.outline, state.graph(), state.focus == Pane::Table);
+    let (outline, graph, is_focused) = (&state.views.network.outline, state.graph(), state.focus.pane == Pane::Table);
     let notes = [
         outline.sort.map(|column| format!("by {}", column.heading())),
         Some(text::plain(&outline.filter))
@@ -67,7 +67,7 @@ struct Columns {
 
 impl Columns {
     fn fit(state: &State, room: usize) -> Self {
-        let (cells, outline) = (state.cells(), &state.outline);
+        let (cells, outline) = (state.cells(), &state.views.network.outline);
         // Widths come from the extremes of the whole network, so that they hold still while it scrolls.
         let items = || outline.layers.iter().map(|&id| Item::Node(id));
         let largest = |column: Column| items().max_by_key(|&item| cells.key(item, column));
@@ -121,7 +121,7 @@ impl Columns {
     }
 
     fn headings(&self, state: &State) -> Line<'static> {
-        let mark = |column| if state.outline.sort == Some(column) { "▼" } else { "" };
+        let mark = |column| if state.views.network.outline.sort == Some(column) { "▼" } else { "" };
         self.line(|column, width| {
             (Span::styled(clip(&format!("{}{}", column.heading(), mark(column)), width), BOLD), None)
         })

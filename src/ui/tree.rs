@@ -19,8 +19,8 @@ use crate::run::LayerStatistics;
 use crate::text::figure;
 
 pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
-    let (outline, is_focused) = (&state.outline, state.focus == Pane::Tree);
-    let statistics = (state.view == View::Diagnose).then(|| statistics(state));
+    let (outline, is_focused) = (&state.views.network.outline, state.focus.pane == Pane::Tree);
+    let statistics = (state.focus.view == View::Diagnose).then(|| statistics(state));
     let note = match (&statistics, area.width) {
         (Some(_), _) => "gradient  spread  dead",
         (None, 44..) => "params     MACs",
@@ -54,7 +54,7 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
 fn label(state: &State, row: &Row, width: usize) -> Line<'static> {
     let graph = state.graph();
     let (first, style, second) = match row.item {
-        Item::Scope(ROOT) => (state.shown.title(), BOLD, String::new()),
+        Item::Scope(ROOT) => (state.bench.shown.title(), BOLD, String::new()),
         Item::Scope(id) => {
             let (name, kind) = (&graph.scopes[id].head.name, describe(graph, row.item));
             let says_nothing_new = name.replace('_', " ").starts_with(&kind);
@@ -107,7 +107,7 @@ fn statistics(state: &State) -> HashMap<&str, LayerStatistics> {
                 .layers
                 .iter()
                 .map(String::as_str)
-                .zip(charts::snapshot(run, state.chart.step)?.layers.iter().copied()),
+                .zip(charts::snapshot(run, state.views.diagnose.step)?.layers.iter().copied()),
         )
     });
     layers.into_iter().flatten().collect()

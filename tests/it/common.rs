@@ -5,7 +5,7 @@ use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
 use cnn_tui::data::{Dataset, Pixels, Split};
-use cnn_tui::model::{Model, Order, Use};
+use cnn_tui::model::{Model, RunSpec, Use};
 use cnn_tui::run::Run;
 use cnn_tui::train::{Job, Session};
 use serde_json::Value;
@@ -29,6 +29,11 @@ impl Scratch {
         self.dir().join(name)
     }
 
+    /// Keeps the tests out of the user's own state folder.
+    pub fn state_home(&self) -> PathBuf {
+        self.path(".state")
+    }
+
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> &Self {
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), contents).unwrap();
@@ -42,7 +47,7 @@ impl Scratch {
     /// `line` is split as a shell would split it.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(BINARY);
-        command.args(shlex::split(line).unwrap()).current_dir(self.dir());
+        command.args(shlex::split(line).unwrap()).current_dir(self.dir()).env("XDG_STATE_HOME", self.state_home());
         command
     }
 
@@ -85,10 +90,13 @@ pub fn losses(result: &Value) -> Vec<Vec<Option<f64>>> {
 
 /// A job for a model on images that a test has made, all of which it trains on.
 pub fn job(model: &str, set: &[(&str, &str)], shape: [usize; 3], pixels: Vec<f32>, labels: Vec<u32>) -> Job {
-    let mut order = Order::new(Model::open(model, None).unwrap());
-    order.options.input = Some(shape);
-    set.iter().for_each(|(key, value)| order.assign(key, value).unwrap());
-    let (network, settings) = order.resolve(None, Use::Training).unwrap();
+    let mut spec = RunSpec::new(Model::open(model, None).unwrap());
+    spec.options.input = Some(shape);
+    for (key, value) in set {
+        spec.assign(key, value).unwrap();
+    }
+    let network = spec.network(None, Use::Training).unwrap();
+    let settings = spec.settings_for(&network);
     let split = || Split { pixels: Pixels::Floats(pixels.clone().into()), labels: labels.clone() };
     let classes = (0..network.classes).map(|class| class.to_string()).collect();
     let data = Dataset {
@@ -102,7 +110,7 @@ pub fn job(model: &str, set: &[(&str, &str)], shape: [usize; 3], pixels: Vec<f32
         standardise: None,
         notes: vec![],
     };
-    Job { model: order.model, network, settings, data: data.into() }
+    Job { model: spec.model, network, settings, data: data.into() }
 }
 
 pub fn run_to_end(session: &mut Session) -> Run {
@@ -111,7 +119,7 @@ pub fn run_to_end(session: &mut Session) -> Run {
     while !session.is_over() {
         session.advance(&mut records).unwrap();
     }
-    records.into_iter().for_each(|record| run.metrics.push(record));
+    run.metrics.extend(records);
     run
 }
 

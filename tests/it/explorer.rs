@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 
 use cnn_tui::app::{Effect, Event, keys};
-use cnn_tui::runtime::{Keeping, Mail, Runtime};
+use cnn_tui::runtime::{Arrangements, Mail, Runtime};
 use itertools::Itertools;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -31,7 +31,7 @@ const TYPED: [&str; 14] = [
 fn no_keys_or_sizes_make_it_panic_or_hang() {
     let seed = std::env::var("CNN_TUI_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     let (mut random, (sender, messages)) = (rand_pcg::Pcg64Mcg::seed_from_u64(seed), mpsc::channel());
-    let mut runtime = Runtime::new(Mail::new(move |message| _ = sender.send(message)), Keeping::default());
+    let mut runtime = Runtime::new(Mail::new(move |message| _ = sender.send(message)), Arrangements::default());
     let mut state = opened("mini-resnet");
     // Keys that write files are left out, since they would write them here.
     let is_harmless = |command: &str| !["prompt save", "prompt keep", "prompt export"].contains(&command);
@@ -48,7 +48,7 @@ fn no_keys_or_sizes_make_it_panic_or_hang() {
     let keys = keys.chain(["\t"; 6]).chain(["\x1b"; 6]).chain(["j", "l", "]"].repeat(3)).collect_vec();
     for _ in 0..4000 {
         press(&mut state, if random.random_ratio(1, 12) { &TYPED[..] } else { &keys }.choose(&mut random).unwrap());
-        if state.runs.entries.iter().filter(|entry| entry.status.is_active()).count() > 6 {
+        if state.runs.entries().iter().filter(|entry| entry.is_training()).count() > 6 {
             press(&mut state, "\x1b\x1bX");
         }
         runtime.serve(&mut state);
@@ -67,5 +67,5 @@ fn no_keys_or_sizes_make_it_panic_or_hang() {
         crossterm::event::KeyModifiers::CONTROL,
     )));
     assert!(state.take_effects().iter().any(|effect| matches!(effect, Effect::Terminal(_))));
-    runtime.finish();
+    runtime.finish(&mut state);
 }

@@ -27,7 +27,7 @@ fn a_teachers_lesson_finds_its_files_and_fails_on_a_false_claim() {
 #[test]
 fn a_steps_text_keeps_the_numbers_of_its_set_up() {
     let mut state = crate::screens::opened("lenet5");
-    state.begin_lesson(Lesson::named("convolution").unwrap().clone().into());
+    state.begin_lesson(Lesson::named("convolution").unwrap().clone().into(), 0);
     for keys in ["]]]]]]", ":lab padding=1\r", "\\]"] {
         crate::screens::press(&mut state, keys);
         assert!(state.course.as_ref().unwrap().text.contains("in only 6 places"), "{keys}");

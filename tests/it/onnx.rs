@@ -354,7 +354,7 @@ fn no_mutation_makes_the_importer_panic() {
         let mut options = Options::default();
         let (key, value) =
             *[("input", "1x9x12"), ("classes", "2"), ("residual", "off"), ("bn", "on")].choose(&mut random).unwrap();
-        options.assign(key, value).unwrap();
+        options.turn(key, value);
         let Ok(network) = model.build(&options, None, Use::Showing) else { continue };
         built += 1;
         assert!(!network.graph.stages().is_empty(), "seed {seed}");

@@ -4,7 +4,8 @@ use cnn_tui::data::Sampler;
 use cnn_tui::engine::initial_weights;
 use cnn_tui::graph::{OPTIMIZER_PREFIX, Role, Tensor, TensorSpec, Weights};
 use cnn_tui::run::Overrides;
-use cnn_tui::train::{Job, Session, State};
+use cnn_tui::store::Position;
+use cnn_tui::train::{Job, Session};
 use itertools::Itertools;
 use serde::Deserialize;
 
@@ -59,8 +60,7 @@ fn session(job: Job, chosen: impl Fn(&TensorSpec) -> bool, more: Weights) -> (Se
         weights[&spec.name].values = noise(len, key).map(|noise| value(noise) as f32).collect();
     }
     weights.extend(more);
-    let state = State { steps: 0, seconds: 0.0, is_over: false, has_diverged: false, weights: weights.clone() };
-    (Session::resume(job, state).unwrap(), weights)
+    (Session::resume(job, Position::default(), &weights).unwrap(), weights)
 }
 
 fn batch(shape: [usize; 3]) -> (Vec<f32>, Vec<u32>) {
@@ -82,7 +82,7 @@ fn training_moves_every_tensor_as_pytorch_does() {
             ours.iter().zip_eq(&losses).all(|(&ours, theirs)| (f64::from(ours) / theirs - 1.0).abs() < 1e-4),
             "{model}: {ours:?}, not {losses:?}"
         );
-        let after = session.weights().unwrap();
+        let after = session.checkpoint(false).unwrap().weights;
         for ((name, old), [length, along]) in before.iter().zip_eq(moves) {
             let moved = old.values.iter().zip(&after[name].values).map(|(old, new)| f64::from(new - old)).collect_vec();
             let ours = [
@@ -117,7 +117,7 @@ fn the_architecture_gradient_is_pytorchs() {
         values: logits.iter().map(|&logit| logit as f32).chain(vec![0.0; 2 * len]).collect(),
     };
     let search = || job("nasnet-mini", &set, shape, pixels.clone(), labels.clone());
-    let mut more = Session::start(search()).unwrap().state().unwrap().weights;
+    let mut more = Session::start(search()).unwrap().checkpoint(true).unwrap().weights;
     more.retain(|name, _| name.starts_with(OPTIMIZER_PREFIX));
     more.extend([(name.clone(), state), ("head.fc.bias".to_owned(), Tensor { shape: vec![5], values: vec![0.0; 5] })]);
     let (mut session, _) = session(search(), |spec| spec.shape.len() > 1 && !spec.name.contains("_scale"), more);
@@ -125,7 +125,7 @@ fn the_architecture_gradient_is_pytorchs() {
     let run = run_to_end(&mut session);
     assert!((f64::from(run.metrics.architectures[0].loss) / loss - 1.0).abs() < 1e-5);
     // After one step, Adam's first moment is half of the gradient with its decay.
-    let moment = session.state().unwrap().weights[&name].values[len..2 * len].to_vec();
+    let moment = session.checkpoint(true).unwrap().weights[&name].values[len..2 * len].to_vec();
     let largest = gradient.iter().fold(0.0, |most: f64, value| most.max(value.abs()));
     for (moment, logit, expected) in itertools::izip!(moment, logits, gradient) {
         assert!((2.0 * f64::from(moment) - 1e-3 * logit - expected).abs() < 2e-3 * largest, "{moment} for {expected}");

@@ -1,8 +1,9 @@
 //! Snapshots of the screens. The runs' numbers are made up, so that they are the same on every processor.
 
-use cnn_tui::app::{Action, Direction, Effect, Event, Lesson, RunEvent, State};
-use cnn_tui::model::{Model, Order, Use};
-use cnn_tui::run::{Architecture, Header, LayerStatistics, Record, Snapshot, Validation};
+use cnn_tui::app::{Action, Direction, Effect, Event, Lesson, State};
+use cnn_tui::model::{Model, RunSpec};
+use cnn_tui::run::{Architecture, Header, LayerStatistics, Record, Run, RunEvent, Snapshot, Status, Validation};
+use cnn_tui::schedule::Submission;
 use cnn_tui::ui::{self, Look};
 use crossterm::event::KeyCode;
 use itertools::Itertools;
@@ -16,7 +17,7 @@ pub const UNICODE: Look = Look { is_ascii: false, has_colour: true, has_true_col
 pub const ASCII: Look = Look { is_ascii: true, has_colour: false, has_true_colour: false };
 
 pub fn opened(model: &str) -> State {
-    let mut state = State::new(Order::new(Model::open(model, None).unwrap())).unwrap();
+    let mut state = State::new(RunSpec::new(Model::open(model, None).unwrap())).unwrap();
     state.follow_change();
     state
 }
@@ -45,9 +46,9 @@ pub fn screen(state: &State, columns: u16, rows: u16, look: Look) -> String {
 
 /// Answers each run that has been asked for with a smooth curve; one without batch norm or zero-init blows up.
 fn pretend(state: &mut State, seconds_each_step: f64) {
-    for effect in state.take_effects() {
-        let Effect::Start { id, order, .. } = effect else { continue };
-        let (network, _) = order.resolve(None, Use::Training).unwrap();
+    let started = |effect| if let Effect::Start(runs) = effect { runs } else { Vec::new() };
+    for Submission { id, run, .. } in state.take_effects().into_iter().flat_map(started) {
+        let network = run.network.clone();
         let [residual, norm, zero, _] = network.toggles.map(|toggle| toggle.on);
         let (graph, pace) = (&network.graph, if residual { 90.0 } else { 900.0 } * if zero { 1.6 } else { 1.0 });
         let layers = graph.taps().iter().map(|tap| graph.nodes[tap.layer].path.clone()).collect_vec();
@@ -84,10 +85,13 @@ fn pretend(state: &mut State, seconds_each_step: f64) {
         records.extend(network.space.as_ref().map(|_| Record::Architecture(Architecture { step: 400, loss, weights })));
         let (params, macs, search) =
             (graph.total().params, graph.total().macs, network.space.map(|space| (space.nodes, space.operations)));
-        let header = Header { params, macs, classes: 8, device: "cpu".into(), layers, has_batch_norm: norm, search };
-        [RunEvent::Started(header), RunEvent::Records(records), RunEvent::Stopped(Ok(true))]
-            .into_iter()
-            .for_each(|event| state.update(Event::Run(id, event)));
+        let device = "cpu".into();
+        let header =
+            Header { params, macs, classes: 8, device, val_images: None, layers, has_batch_norm: norm, search };
+        let whole = RunEvent::Whole(Box::new(Run { header, ..run.run() }));
+        for event in [whole, RunEvent::Records(records), RunEvent::Status(Status::Finished, None)] {
+            state.update(Event::Run(id, event));
+        }
     }
 }
 
@@ -157,7 +161,7 @@ fn going_back_to_earlier_settings_reuses_their_run() {
     press(&mut state, "0rr:set n=9\r");
     assert!(!state.take_effects().iter().any(|effect| matches!(effect, Effect::Start { .. })));
     press(&mut state, "a");
-    let labels = state.runs.rows().iter().map(|row| row[0].run.label.clone()).collect_vec();
+    let labels = state.runs.rows().iter().map(|row| row.label.clone()).collect_vec();
     assert_eq!(
         labels,
         ["baseline", "residual off", "BN off", "BN off, zero-init on", "zero-init on", "residual off, BN off"]
@@ -180,7 +184,7 @@ fn quitting_asks_only_when_a_minute_would_be_lost() {
 #[test]
 fn a_learner_can_try_a_step_unaided_or_wander_off_and_come_back() {
     let mut state = opened("lenet5");
-    state.begin_lesson(Lesson::named("convolution").unwrap().clone().into());
+    state.begin_lesson(Lesson::named("convolution").unwrap().clone().into(), 0);
     insta::assert_snapshot!(after(state, &["", "lljj", "]8", "\\", "]]]]:kernel blur\r"]));
 }
 
@@ -188,7 +192,7 @@ fn a_learner_can_try_a_step_unaided_or_wander_off_and_come_back() {
 fn every_lesson_and_hint_fits_the_small_screen() {
     for lesson in Lesson::built_in() {
         let mut state = opened("lenet5");
-        state.begin_lesson(lesson.clone().into());
+        state.begin_lesson(lesson.clone().into(), 0);
         while let Some(course) = &state.course {
             let paragraphs = [&course.text, if course.is_revealed { &course.answer } else { &course.question }];
             let lines: usize = paragraphs.iter().map(|text| textwrap::wrap(text, 76).len()).sum();

@@ -13,6 +13,7 @@ fn launch(scratch: &Scratch, program: &str, line: &str, environment: &[(&str, &s
     command.args(shlex::split(line).unwrap());
     command.cwd(scratch.dir());
     command.env_clear();
+    command.env("XDG_STATE_HOME", scratch.state_home());
     let usual = [("TERM", "xterm-256color"), ("LANG", "C.UTF-8"), ("PATH", env!("PATH")), ("CNN_TUI", BINARY)];
     usual.iter().chain(environment).for_each(|(key, value)| command.env(key, value));
     Pty::spawn(command, 100, 30)
@@ -83,6 +84,8 @@ fn it_ends_when_the_connection_drops_even_if_the_signal_is_ignored() {
     // Only the shell leads the session, so the explorer gets no signal at all.
     command.args(["-c", &format!("trap '' HUP; \"$0\" {ENDLESS}; exit $?"), BINARY]);
     command.env("TERM", "xterm");
+    let scratch = Scratch::new();
+    command.env("XDG_STATE_HOME", scratch.state_home());
     let mut child = pair.slave.spawn_command(command).unwrap();
     std::io::Read::read_exact(&mut pair.master.try_clone_reader().unwrap(), &mut [0; 500]).unwrap();
     drop(pair);

@@ -6,12 +6,15 @@ use std::sync::Arc;
 use super::facts;
 use crate::app::Action;
 use crate::expr::Env;
+use crate::run::DataSource;
 use crate::yaml::{File, Result, Yaml};
 use crate::{preset, text};
 
 #[derive(Debug, Clone)]
 pub struct Lesson {
     pub name: String,
+    /// What opens it again: its name, or its file.
+    pub location: String,
     pub title: String,
     pub about: String,
     pub steps: Vec<Step>,
@@ -59,9 +62,12 @@ impl Lesson {
         if steps.is_empty() {
             return Err(written.error("a lesson needs at least one step"));
         }
-        let (name, title) = (text::plain(name).into_owned(), root.prose("title")?);
+        let name = text::plain(name).into_owned();
+        let title = root.prose("title")?;
+        let path = file.path.as_deref().and_then(|path| std::path::absolute(path).ok());
         Ok(Self {
             title: if title.is_empty() { name.clone() } else { title },
+            location: path.map_or_else(|| name.clone(), |path| path.to_string_lossy().into_owned()),
             name,
             about: root.prose("about")?,
             steps,
@@ -69,7 +75,22 @@ impl Lesson {
     }
 }
 
+fn holds(text: &Yaml, word: &str) -> bool {
+    text.as_scalar().is_some_and(|text| text.contains(word))
+}
+
 impl Step {
+    /// Whether any of its expressions may ask about runs.
+    pub(super) fn speaks_of_runs(&self) -> bool {
+        let mut texts = [&self.say].into_iter().chain(&self.ask).chain(&self.see).chain(&self.expect);
+        texts.any(|text| holds(text, "run"))
+    }
+
+    /// Whether its text or its question quotes a run, whose numbers move while it trains.
+    pub(super) fn opens_with_runs(&self) -> bool {
+        [&self.say].into_iter().chain(&self.ask).any(|text| holds(text, "run("))
+    }
+
     fn parse(step: &Yaml, folder: Option<&Path>) -> Result<Self> {
         step.only("step", &["do", "say", "ask", "try", "see", "expect"])?;
         let listed = |key: &str| step.get(key).map_or(&[][..], Yaml::one_or_more);
@@ -78,9 +99,9 @@ impl Step {
         };
         let names = Env::default().with(facts::NAMES.map(|name| (name, ().into())));
         let prose = |key: &str| step.get(key).map(|text| names.check_text(text).map(|()| text.clone())).transpose();
-        listed("expect").iter().try_for_each(|claim| {
-            names.check(claim.scalar("an expectation")?).map_err(|message| claim.error(message))
-        })?;
+        for claim in listed("expect") {
+            names.check(claim.scalar("an expectation")?).map_err(|message| claim.error(message))?;
+        }
         step.need("say", "a step")?;
         let say = prose("say")?.unwrap_or_else(|| step.clone());
         Ok(Self {
@@ -101,7 +122,11 @@ fn command(line: &Yaml, folder: Option<&Path>) -> Result<Action> {
         if preset::built_in_file(&name).is_some() { name } else { beside(name.as_ref()).to_string_lossy().into_owned() }
     };
     let data = |(key, value): (String, String)| {
-        if key == "data" && value != "shapes" { (key, located(value)) } else { (key, value) }
+        if key == "data" && DataSource::parse(&value) != DataSource::Shapes {
+            (key, located(value))
+        } else {
+            (key, value)
+        }
     };
     Ok(
         match Action::read(line.scalar("a command")?.trim_start_matches(':')).map_err(|message| line.error(message))? {
@@ -113,6 +138,7 @@ fn command(line: &Yaml, folder: Option<&Path>) -> Result<Action> {
             | Action::Keep { .. }
             | Action::Export { .. }
             | Action::Edit
+            | Action::Detach
             | Action::Quit
             | Action::Abort
             | Action::Suspend

@@ -5,7 +5,7 @@ use super::*;
 fn shapes([channels, height, width]: [usize; 3], classes: usize, progress: &Progress) -> Result<Dataset> {
     let channels = Channels::Required(channels);
     load(
-        &Request { source: Source::parse("shapes"), channels, size: [height, width], fit: Fit::Stretch, classes },
+        &Request { source: DataSource::parse("shapes"), channels, size: [height, width], fit: Fit::Stretch, classes },
         progress,
     )
 }

@@ -9,6 +9,7 @@ mod pictures;
 mod tables;
 
 use std::fs;
+use std::path::PathBuf;
 
 use tempfile::TempDir;
 
@@ -35,7 +36,7 @@ impl Scratch {
 }
 
 fn request(path: &Path, size: [usize; 2]) -> Request {
-    Request { source: Source::Path(path.to_owned()), channels: Channels::Own, size, fit: Fit::Stretch, classes: 0 }
+    Request { source: DataSource::Path(path.to_owned()), channels: Channels::Own, size, fit: Fit::Stretch, classes: 0 }
 }
 
 fn open(path: &Path, size: [usize; 2]) -> Result<Dataset> {

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::{Affine, Conv, ConvShape, Dropout, Layout, Map, NormSlots, Parameters, Pointwise, Pool, PoolKind, Purpose};
 use super::{Route, Step, Target};
+use crate::digest::seed_from;
 use crate::graph::{Activation, Graph, INPUT, NodeId, Norm, Op, Shape};
-use crate::text;
 
 pub(super) struct Recording {
     pub steps: Vec<Step>,
@@ -159,7 +159,7 @@ impl Recorder<'_> {
             Op::Dropout(p) | Op::StochasticDepth(p) if p == 0.0 || !self.is_training => self.values[first],
             Op::Dropout(p) | Op::StochasticDepth(p) => {
                 let per_sample = matches!(node.op, Op::StochasticDepth(_));
-                let key = text::seed_from(0, &node.path) as u32;
+                let key = seed_from(0, &node.path) as u32;
                 self.one_step(id, |x, y| Step::Dropout(Dropout { x, y: Target::over(y), p: p as f32, per_sample, key }))
             }
             Op::Flatten if self.graph.input_of(id).size() == [1, 1] => self.values[first],

@@ -2,8 +2,8 @@
 
 use itertools::iproduct;
 
+use crate::digest::seed_from;
 use crate::graph::{Activation, Graph, NodeId, Op, Window, adaptive_range};
-use crate::text;
 
 pub type Tensors = std::collections::HashMap<String, Vec<f64>>;
 
@@ -133,7 +133,7 @@ fn layer(graph: &Graph, id: NodeId, tensors: &Tensors, values: &[Values], traini
         Op::Flatten => input.data[n * channels + c],
         Op::Dropout(p) | Op::StochasticDepth(p) => training.map_or(input.at(at), |seed| {
             let element = if matches!(node.op, Op::Dropout(_)) { (y * width + x) * channels + c } else { 0 };
-            f64::from(is_kept(seed ^ text::seed_from(0, &node.path) as u32, n, element, p)) * input.at(at) / (1.0 - p)
+            f64::from(is_kept(seed ^ seed_from(0, &node.path) as u32, n, element, p)) * input.at(at) / (1.0 - p)
         }),
         Op::Add => others().map(|values| values.at(at)).sum(),
         Op::Concat => others()

@@ -9,7 +9,7 @@ use prost::bytes::Bytes;
 
 use super::constant::Constant;
 use super::proto::{self, Graph, Node, Tensor, lookup};
-use crate::formats::map_file;
+use crate::disk::read_file;
 use crate::graph::MAX_LAYERS;
 use crate::text;
 
@@ -31,7 +31,7 @@ pub struct File {
 
 impl File {
     pub fn open(path: &Path) -> Result<Self> {
-        let bytes = Bytes::from_owner(map_file(path)?);
+        let bytes = Bytes::from(read_file(path)?);
         let mut file = Self::decode(bytes).with_context(|| format!("cannot open {}", path.display()))?;
         let in_nodes = file.graph.node.iter().flat_map(|node| &node.attribute).filter_map(|it| it.tensor.as_deref());
         for location in file.graph.initializer.iter().chain(in_nodes).filter_map(location) {
@@ -90,7 +90,7 @@ fn map_beside(model: &Path, location: &str) -> Result<Bytes, String> {
     if !folders.any(|folder| path.starts_with(folder)) {
         return Err(outside());
     }
-    map_file(&path).map(Bytes::from_owner).map_err(|error| format!("{name} cannot be read: {}", error.root_cause()))
+    read_file(&path).map(Bytes::from).map_err(|error| format!("{name} cannot be read: {}", error.root_cause()))
 }
 
 /// The nodes with each after those that it reads, and otherwise as the file has them.

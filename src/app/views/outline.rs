@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 
-use super::{Motion, Shown};
+use crate::app::{Motion, Shown};
 use crate::graph::{Graph, Item, NodeId, ROOT, ScopeKind};
 use crate::report::layers::{Cells, Column, is_minor};
 use crate::report::numbers::Numbers;
@@ -13,6 +13,7 @@ use crate::report::outline::{self, Row, has_row};
 /// A network of no more layers than this opens unfolded.
 const SMALL: usize = 24;
 
+#[derive(Clone)]
 pub struct Outline {
     pub selected: Item,
     pub rows: Vec<Row>,
@@ -24,12 +25,12 @@ pub struct Outline {
     pub query: String,
     pub hides_minor: bool,
     /// By name, so that folds outlive a change to the network.
-    pub(super) open: HashSet<String>,
+    pub(in crate::app) open: HashSet<String>,
 }
 
 impl Outline {
     /// Unfolds as far as the first shortcut or branch, which is usually the network's idea.
-    pub(super) fn new(graph: &Graph) -> Self {
+    pub(in crate::app) fn new(graph: &Graph) -> Self {
         let is_interesting = |kind: ScopeKind| kind.is_join() || kind == ScopeKind::Cell;
         let first = graph.scopes.iter().position(|scope| is_interesting(scope.head.kind));
         let first = first
@@ -62,23 +63,43 @@ impl Outline {
                 && (self.filter.is_empty() || cells.matches(Item::Node(id), &self.filter))
         };
         self.layers = (1..graph.nodes.len()).filter(is_shown).collect();
-        self.sort.into_iter().for_each(|column| cells.sort(&mut self.layers, column));
+        if let Some(column) = self.sort {
+            cells.sort(&mut self.layers, column);
+        }
     }
 
-    pub(super) fn change(&mut self, shown: &Shown, change: impl FnOnce(&mut Self)) {
+    pub(in crate::app) fn change(&mut self, shown: &Shown, change: impl FnOnce(&mut Self)) {
         change(self);
         self.rebuild(shown.cells(Numbers::Exact));
     }
 
     /// Keeps the selection in a changed network, or the nearest block around it that is still there.
-    pub(super) fn carry_over(&mut self, old: &Graph, shown: &Shown) {
+    pub(in crate::app) fn carry_over(&mut self, old: &Graph, shown: &Shown) {
         let mut around = [self.selected].into_iter().chain(old.ancestors(self.selected).map(Item::Scope));
         let selected = around.find_map(|item| shown.network.graph.find(old.path_of(item))).unwrap_or(Item::Scope(ROOT));
         self.change(shown, |outline| outline.selected = selected);
     }
 
+    /// With no choice, hides the batch norm and activation rows if they show, and shows them if not.
+    pub(in crate::app) fn hide_minor(&mut self, shown: &Shown, is_hidden: Option<bool>) {
+        self.change(shown, |outline| outline.hides_minor = is_hidden.unwrap_or(!outline.hides_minor));
+    }
+
+    /// The layer's name always shows.
+    pub(in crate::app) fn show_columns(&mut self, is_wanted: impl Fn(Column) -> bool) {
+        self.columns = Column::ALL.into_iter().filter(|&column| column == Column::Layer || is_wanted(column)).collect();
+    }
+
+    /// Drops the filter and the query, and says whether there was either.
+    pub(in crate::app) fn clear_words(&mut self, shown: &Shown) -> bool {
+        let had_words = !self.filter.is_empty() || !self.query.is_empty();
+        self.query.clear();
+        self.change(shown, |outline| outline.filter.clear());
+        had_words
+    }
+
     /// With no column, goes on to the next that holds numbers, and at last back to the network's order.
-    pub(super) fn sort_by(&mut self, column: Option<Column>) {
+    pub(in crate::app) fn sort_by(&mut self, column: Option<Column>) {
         let mut after = self.columns.iter().copied().filter(|column| {
             !matches!(column, Column::Layer | Column::Type | Column::Output | Column::Share | Column::ParamShare)
         });
@@ -101,7 +122,7 @@ impl Outline {
         self.layers.iter().enumerate().min_by_key(|(_, id)| distance(**id)).map_or(0, |(index, _)| index)
     }
 
-    pub(super) fn go_in_table(&mut self, shown: &Shown, motion: Motion) {
+    pub(in crate::app) fn go_in_table(&mut self, shown: &Shown, motion: Motion) {
         let index = self.table_index(&shown.network.graph);
         // From a block, the first step down lands on its first layer.
         let is_on_row = self.layers.get(index).is_some_and(|&id| Item::Node(id) == self.selected);
@@ -115,12 +136,12 @@ impl Outline {
         }
     }
 
-    pub(super) fn go_in_tree(&mut self, shown: &Shown, motion: Motion) {
+    pub(in crate::app) fn go_in_tree(&mut self, shown: &Shown, motion: Motion) {
         let graph = &*shown.network.graph;
         let index = self.tree_index(graph);
-        let (item, is_open) = (self.rows[index].item, self.rows[index].is_open);
-        let (path, outermost) =
-            (graph.path_of(item).to_owned(), |item| graph.ancestors(item).filter(|&scope| has_row(graph, scope)));
+        let Row { item, is_open, .. } = self.rows[index];
+        let path = graph.path_of(item).to_owned();
+        let outermost = |item| graph.ancestors(item).filter(|&scope| has_row(graph, scope));
         self.selected = item;
         match (motion, is_open) {
             (Motion::More, _) => self
@@ -138,7 +159,7 @@ impl Outline {
     }
 
     /// Selects an item, and unfolds the blocks around it.
-    pub(super) fn reveal(&mut self, shown: &Shown, item: Item) {
+    pub(in crate::app) fn reveal(&mut self, shown: &Shown, item: Item) {
         let graph = &shown.network.graph;
         self.selected = item;
         self.change(shown, |outline| {
@@ -147,13 +168,15 @@ impl Outline {
     }
 
     /// Goes to what a new query names, or to the next layer that matches the query.
-    pub(super) fn find(&mut self, shown: &Shown, query: Option<String>, backward: bool) -> Result<()> {
-        let (cells, is_new) = (shown.cells(Numbers::Exact), query.is_some());
+    pub(in crate::app) fn find(&mut self, shown: &Shown, query: Option<String>, backward: bool) -> Result<()> {
+        let cells = shown.cells(Numbers::Exact);
+        let is_new = query.is_some();
         self.query = query.unwrap_or_else(|| self.query.clone());
         if self.query.is_empty() {
             return Ok(());
         }
-        let (count, from) = (cells.graph.nodes.len(), cells.graph.nodes_of(self.selected).start);
+        let count = cells.graph.nodes.len();
+        let from = cells.graph.nodes_of(self.selected).start;
         let skip = usize::from(!is_new && matches!(self.selected, Item::Node(_)) || backward);
         let order =
             (skip..=count).map(|step| if backward { (from + count - step) % count } else { (from + step) % count });

@@ -1,0 +1,103 @@
+//! What has been seen inside the network, for the inside and data views, and when to look again.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Effect, State, View};
+use crate::graph::Item;
+use crate::model::RunSpec;
+use crate::run::{Inspection, RunId};
+
+/// What is to be looked at.
+#[derive(Debug, Clone)]
+pub struct Inquiry {
+    pub spec: RunSpec,
+    /// With no run, the stored or the starting weights are looked at.
+    pub run: Option<RunId>,
+    pub folder: Option<PathBuf>,
+    /// The run's steps so far.
+    pub step: u64,
+    /// The selected layer, and then each block around it.
+    pub layers: Vec<String>,
+    pub image: usize,
+    pub photo: Option<PathBuf>,
+    pub labels: Option<PathBuf>,
+}
+
+impl Inquiry {
+    /// Whether the two look at the same network and images, at whatever step.
+    pub fn has_subject_of(&self, other: &Self) -> bool {
+        self.spec.is_same(&other.spec)
+            && self.run == other.run
+            && self.photo == other.photo
+            && self.labels == other.labels
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        self.has_subject_of(other) && self.layers == other.layers && self.image == other.image
+    }
+}
+
+#[derive(Default)]
+pub struct Inspector {
+    pub found: Option<Result<Arc<Inspection>, String>>,
+    asked: Option<Inquiry>,
+    pub is_pending: bool,
+    /// The file that names the classes.
+    pub labels: Option<PathBuf>,
+}
+
+impl Inspector {
+    pub fn inspection(&self) -> Option<&Inspection> {
+        self.found.as_ref()?.as_deref().ok()
+    }
+
+    /// Makes the next look a new one, even if it asks the same.
+    pub(super) fn forget_question(&mut self) {
+        self.asked = None;
+    }
+
+    /// The effect that asks it, unless what is on show or on its way answers it.
+    fn ask(&mut self, inquiry: Inquiry) -> Option<Effect> {
+        let like = self.asked.as_ref().filter(|asked| asked.is_like(&inquiry));
+        if like.is_some_and(|asked| self.is_pending || asked.step == inquiry.step) {
+            return None;
+        }
+        let is_refresh = like.is_some();
+        self.asked = Some(inquiry.clone());
+        self.is_pending = true;
+        Some(Effect::Inspect { inquiry: Box::new(inquiry), is_refresh })
+    }
+
+    pub(super) fn answered(&mut self, inquiry: &Inquiry, found: Result<Arc<Inspection>, String>) {
+        if self.asked.as_ref().is_some_and(|asked| asked.is_like(inquiry) && asked.step == inquiry.step) {
+            self.is_pending = false;
+        }
+        self.found = Some(found);
+    }
+}
+
+impl State {
+    /// Asks for a new look when the pictures on show no longer fit the state.
+    pub(super) fn inquire(&mut self) {
+        if !matches!(self.focus.view, View::Inside | View::Data) {
+            return;
+        }
+        let graph = self.graph();
+        let selected = self.views.network.outline.selected;
+        let around = [selected].into_iter().chain(graph.ancestors(selected).map(Item::Scope));
+        let entry = self.runs.selected().filter(|entry| entry.resolved.is_ok() && entry.run.metrics.steps() > 0);
+        let resolved = entry.and_then(|entry| entry.resolved.as_ref().ok());
+        let inquiry = Inquiry {
+            spec: resolved.map_or(&self.bench.shown.spec, |resolved| &resolved.spec).clone(),
+            run: entry.map(|entry| entry.id),
+            folder: entry.and_then(|entry| entry.run.folder.clone()),
+            step: entry.map_or(0, |entry| entry.run.metrics.steps()),
+            layers: around.map(|item| graph.path_of(item).to_owned()).collect(),
+            image: self.views.inside.image,
+            photo: self.views.inside.photo.clone().filter(|_| self.focus.view == View::Inside),
+            labels: self.inspector.labels.clone(),
+        };
+        self.effects.extend(self.inspector.ask(inquiry));
+    }
+}
