@@ -110,7 +110,8 @@ impl Predict {
         let preprocessing = predict::preprocessing(model, graph, &self.pictures.adjustments())?;
         let names = predict::class_names(model, graph, self.pictures.labels.as_deref())?;
 
-        let (mut predictions, bar) = (Vec::new(), waiting::bar("predicting"));
+        let mut predictions = Vec::new();
+        let bar = waiting::bar("predicting");
         let mut classify = |images: Images, inputs: Vec<String>, share: f64| {
             for (picks, inputs) in
                 (0..inputs.len()).map(Pick::plain).collect_vec().chunks(BATCH).zip(inputs.chunks(BATCH))

@@ -29,7 +29,8 @@ pub fn entries() -> &'static [Entry] {
 fn entry(name: &'static str) -> Option<Entry> {
     let preset = Preset::built_in(name).ok()?;
     let graph = preset.build(&Choices::default()).ok()?.graph;
-    let (about, total) = (preset.about, graph.total());
+    let about = preset.about;
+    let total = graph.total();
     Some(Entry {
         name,
         year: about.year,
@@ -83,10 +84,8 @@ pub fn sorted(by: Figure) -> Vec<&'static Entry> {
 /// A point for each preset, tagged with its name.
 pub fn plot(entries: &[&Entry], x: Figure, y: Figure) -> Plot {
     let axis = |figure: Figure| {
-        let (unit, values) = (
-            if figure == Figure::Year { Unit::Year } else { Unit::Count },
-            entries.iter().map(|entry| figure.of(entry) as f64),
-        );
+        let unit = if figure == Figure::Year { Unit::Year } else { Unit::Count };
+        let values = entries.iter().map(|entry| figure.of(entry) as f64);
         Axis::around(figure.label(), unit, figure != Figure::Year, values).padded()
     };
     let point = |(style, entry): (usize, &&Entry)| Curve {

@@ -160,7 +160,8 @@ impl CurveOptions {
         let curve = |group: &Group<'_>| {
             let lead = group.longest();
             let [first, last] = [0.0, 1.0].map(|end| self.along.steps(lead, x.value_at(end)));
-            let (shown, last) = (last.saturating_sub(first), last.min(lead.metrics.losses.len()));
+            let shown = last.saturating_sub(first);
+            let last = last.min(lead.metrics.losses.len());
             let stride = shown.div_ceil(points.max(1)).max(1);
             let steps = match self.metric {
                 Metric::Loss | Metric::Accuracy => (first.max(1)..last).step_by(stride).chain([last]).collect_vec(),
@@ -330,7 +331,8 @@ mod tests {
 
     #[test]
     fn a_blow_up_leaves_the_other_curves_readable() {
-        let (good, bad) = (run([0.7, 0.5, 0.3, 0.2]), Run { label: "bad".into(), ..run([90.0, 1e30, f32::NAN]) });
+        let good = run([0.7, 0.5, 0.3, 0.2]);
+        let bad = Run { label: "bad".into(), ..run([90.0, 1e30, f32::NAN]) };
         let plot = CurveOptions::default().plot(&groups(&[&good, &bad]), 9);
         assert!(plot.y.value_at(1.0) <= 1.0 && plot.curves[1].diverged_at == Some(3.0), "{plot:?}");
     }

@@ -27,7 +27,8 @@ pub struct Side {
 pub fn rows(graphs: [&Graph; 2]) -> Vec<Row> {
     let stages = graphs.map(Graph::stages);
     let side = |index: usize, wanted: &dyn Fn(Option<u32>) -> bool| {
-        let (graph, mut side) = (graphs[index], None::<Side>);
+        let graph = graphs[index];
+        let mut side = None::<Side>;
         for stage in stages[index].iter().filter(|stage| wanted(stage.halvings)) {
             let side = side.get_or_insert_default();
             side.output = graph.nodes[stage.nodes.end - 1].shape.to_string();

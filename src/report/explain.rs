@@ -26,7 +26,8 @@ pub fn explain(cells: Cells<'_>, item: Item) -> Vec<Line> {
 }
 
 fn block(cells: Cells<'_>, id: ScopeId) -> Vec<Line> {
-    let (graph, item) = (cells.graph, Item::Scope(id));
+    let graph = cells.graph;
+    let item = Item::Scope(id);
     let scope = &graph.scopes[id];
     let about = match (scope.head.block.as_ref().filter(|block| !block.about.is_empty()), scope.head.kind) {
         (Some(block), _) => block.about.clone(),
@@ -61,15 +62,18 @@ fn block(cells: Cells<'_>, id: ScopeId) -> Vec<Line> {
 }
 
 fn layer(cells: Cells<'_>, id: NodeId) -> Vec<Line> {
-    let (graph, count) = (cells.graph, |count: u64| cells.numbers.count(count));
-    let (node, input) = (&graph.nodes[id], graph.input_of(id));
+    let graph = cells.graph;
+    let count = |count: u64| cells.numbers.count(count);
+    let node = &graph.nodes[id];
+    let input = graph.input_of(id);
     let inputs = node.inputs.iter().map(|&input| &graph.nodes[input].shape).join(", ");
     let mut lines = vec![("", purpose(graph, id).to_owned()), ("shape", format!("{inputs} → {}", node.shape))];
     if let Some(window) = node.op.window().filter(|_| node.shape.dims().len() == 3) {
         let [height, width] = [0, 1].map(|axis| size_sum(window, axis, input.size()[axis], node.shape.size()[axis]));
         lines.extend(if height == width { vec![("size", height)] } else { vec![("height", height), ("width", width)] });
     }
-    let (params, macs) = (count(node.cost.params), count(node.cost.macs));
+    let params = count(node.cost.params);
+    let macs = count(node.cost.macs);
     match node.op {
         _ if node.cost.unknown > 0 => lines.push(("MACs", "not known, and left out of the totals".to_owned())),
         Op::Conv(conv) => {
@@ -98,7 +102,20 @@ fn layer(cells: Cells<'_>, id: NodeId) -> Vec<Line> {
             lines.push(("width", format!("{widths} = {}", node.shape.channels())));
         }
         Op::Opaque(_) => lines.extend([("params", params), ("MACs", macs)]),
-        _ => {}
+        // Their shapes, and their windows if they have any, say it all.
+        Op::Input
+        | Op::LocalResponseNorm(_)
+        | Op::Activation(_)
+        | Op::MaxPool(_)
+        | Op::AvgPool { .. }
+        | Op::AdaptiveAvgPool(_)
+        | Op::Dropout(_)
+        | Op::StochasticDepth(_)
+        | Op::Add
+        | Op::Scale
+        | Op::Slice { .. }
+        | Op::Shuffle { .. }
+        | Op::Pad(_) => {}
     }
     lines
 }
@@ -113,7 +130,8 @@ pub fn size_sum(window: &Window, axis: usize, input: usize, output: usize) -> St
         1 => window.kernel[axis].to_string(),
         dilation => format!("({dilation}·{} + 1)", window.kernel[axis] - 1),
     };
-    let ([open, close], stride) = (if window.ceil_mode { ['⌈', '⌉'] } else { ['⌊', '⌋'] }, window.stride[axis]);
+    let [open, close] = if window.ceil_mode { ['⌈', '⌉'] } else { ['⌊', '⌋'] };
+    let stride = window.stride[axis];
     let room = (input + window.padding[axis][0] + window.padding[axis][1]).saturating_sub(window.span(axis));
     let dropped =
         if window.ceil_mode && room.div_ceil(stride) == output { " − 1 that starts in the padding" } else { "" };
@@ -169,10 +187,12 @@ fn saving(cells: Cells<'_>, id: NodeId) -> Option<Line> {
     let graph = cells.graph;
     let (kind, ids) = stand_in(graph, id)?;
     let window = ids.iter().filter_map(|&id| conv_of(graph, id)).max_by_key(|conv| conv.window.taps())?.window;
-    let (inputs, output) = (graph.input_of(ids[0]).channels(), &graph.nodes[*ids.last()?].shape);
+    let inputs = graph.input_of(ids[0]).channels();
+    let output = &graph.nodes[*ids.last()?].shape;
     let standard = (output.elements()? as u64).checked_mul(inputs as u64)?.checked_mul(window.taps() as u64)?;
     let macs: u64 = ids.iter().map(|&id| graph.nodes[id].cost.macs).sum();
-    let ([ours, theirs], [rows, columns]) = ([macs, standard].map(|macs| cells.numbers.count(macs)), window.kernel);
+    let [ours, theirs] = [macs, standard].map(|macs| cells.numbers.count(macs));
+    let [rows, columns] = window.kernel;
     let times = standard as f64 / macs.max(1) as f64;
     let verdict = if times >= 1.0 { format!("{times:.1}× fewer") } else { format!("{:.1}× more", 1.0 / times) };
     Some((

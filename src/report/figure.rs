@@ -94,7 +94,8 @@ pub fn svg(plot: &Plot) -> String {
     canvas.axes();
     plot.curves.iter().for_each(|curve| canvas.band(curve));
     plot.curves.iter().for_each(|curve| canvas.curve(curve));
-    let (left, mut y) = (canvas.frame[2] + 40.0, canvas.frame[1] + 16.0);
+    let left = canvas.frame[2] + 40.0;
+    let mut y = canvas.frame[1] + 16.0;
     for (curve, lines) in plot.curves.iter().zip(&legend) {
         canvas.stroke(curve, &[[left, y - size / 3.0], [left + 36.0, y - size / 3.0]]);
         for line in lines {
@@ -124,7 +125,8 @@ impl Canvas<'_> {
     }
 
     fn at(&self, point: [f64; 2]) -> [f64; 2] {
-        let ([x, y], [left, top, right, bottom]) = (self.plot.place(point), self.frame);
+        let [x, y] = self.plot.place(point);
+        let [left, top, right, bottom] = self.frame;
         [left + x * (right - left), bottom + y * (top - bottom)]
     }
 
@@ -140,7 +142,8 @@ impl Canvas<'_> {
     }
 
     fn axes(&mut self) {
-        let (Plot { title, x, y, .. }, [left, top, right, bottom]) = (self.plot, self.frame);
+        let Plot { title, x, y, .. } = self.plot;
+        let [left, top, right, bottom] = self.frame;
         for tick in y.ticks(7) {
             let [_, at] = self.at([0.0, tick]);
             self.rule([[left, at], [right, at]], "#e4e4e4");
@@ -162,13 +165,15 @@ impl Canvas<'_> {
         let edge = |side: usize| curve.points.iter().zip(&curve.band).map(move |([x, _], band)| [*x, band[side]]);
         let outline = path(edge(0).chain(edge(1).rev()).map(|point| self.at(point)));
         if !outline.is_empty() {
-            let (colour, width) = (colour(curve), if self.plot.is_scatter { 3 } else { 0 });
+            let colour = colour(curve);
+            let width = if self.plot.is_scatter { 3 } else { 0 };
             self.add(format_args!(r#"<polygon points="{outline}" fill="{colour}" fill-opacity="0.16" stroke="{colour}" stroke-width="{width}"/>"#));
         }
     }
 
     fn stroke(&mut self, curve: &Curve, points: &[[f64; 2]]) {
-        let (colour, dashes) = (colour(curve), DASHES[curve.style / COLOURS.len() % DASHES.len()]);
+        let colour = colour(curve);
+        let dashes = DASHES[curve.style / COLOURS.len() % DASHES.len()];
         match points {
             [.., [x, y]] if self.plot.is_scatter || points.len() == 1 => {
                 self.add(format_args!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="7" fill="{colour}"/>"#))
@@ -185,7 +190,8 @@ impl Canvas<'_> {
         self.stroke(curve, &points);
         let end = curve.diverged_at.map(|x| (self.at([x, f64::NAN]), format!("× {}", curve.tag)));
         if let Some(([x, y], tag)) = end.or_else(|| Some((*points.last()?, curve.tag.clone()))) {
-            let (x, width) = (x + 10.0, 10.0 * tag.width() as f64);
+            let x = x + 10.0;
+            let width = 10.0 * tag.width() as f64;
             let is_free = |y: &f64| {
                 self.tags
                     .iter()

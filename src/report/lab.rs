@@ -124,7 +124,8 @@ impl Lab {
 
     /// The row and column, in the padded picture, under each tap at an output position.
     pub fn places(&self, position: usize) -> impl Iterator<Item = [usize; 2]> + use<> {
-        let (window, columns) = (self.window, self.output_size()[1]);
+        let window = self.window;
+        let columns = self.output_size()[1];
         let along = move |axis: usize, out: usize| {
             (0..window.kernel[axis]).map(move |tap| out * window.stride[axis] + tap * window.dilation[axis])
         };

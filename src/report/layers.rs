@@ -75,7 +75,8 @@ pub struct Cells<'a> {
 impl Cells<'_> {
     /// The number that a column sorts by; `None` for text.
     pub fn key(&self, item: Item, column: Column) -> Option<u64> {
-        let (cost, last) = (self.graph.cost_of(item), self.graph.last_node(item));
+        let cost = self.graph.cost_of(item);
+        let last = self.graph.last_node(item);
         let of_field =
             |read: fn(Field) -> [u64; 2]| self.fields[last].map_or(0, |field| read(field)[0].max(read(field)[1]));
         Some(match column {
@@ -100,8 +101,9 @@ impl Cells<'_> {
     }
 
     pub fn text(&self, item: Item, column: Column) -> String {
-        let (last, value, is_bare) =
-            (self.graph.last_node(item), self.key(item, column).unwrap_or(0), self.numbers == Numbers::Bare);
+        let last = self.graph.last_node(item);
+        let value = self.key(item, column).unwrap_or(0);
+        let is_bare = self.numbers == Numbers::Bare;
         let is_partial = self.graph.cost_of(item).unknown > 0;
         let of_field =
             |read: fn(Field) -> [u64; 2]| self.fields[last].map_or_else(|| "?".to_owned(), |field| sides(read(field)));
@@ -195,6 +197,15 @@ pub fn describe(graph: &Graph, item: Item) -> String {
         Op::Shuffle { groups } => format!("shuffle g{groups}"),
         Op::Slice { start, channels } => format!("slice {start}:{}", start + channels),
         Op::Opaque(opaque) if opaque.macs.is_none() => format!("{} (unknown)", text::plain(&opaque.kind)),
-        op => text::plain(op.kind()).replace('_', " "),
+        op @ (Op::Input
+        | Op::Linear(_)
+        | Op::BatchNorm(_)
+        | Op::Activation(_)
+        | Op::Flatten
+        | Op::Add
+        | Op::Concat
+        | Op::Scale
+        | Op::Pad(_)
+        | Op::Opaque(_)) => text::plain(op.kind()).replace('_', " "),
     }
 }

@@ -33,7 +33,9 @@ pub fn has_row(graph: &Graph, scope: ScopeId) -> bool {
 /// Puts a rail before each row, choosing it by whether the row is the first and whether it is the last.
 fn railed(mut rows: Vec<Row>, rail: impl Fn(bool, bool) -> &'static str) -> Vec<Row> {
     let count = rows.len();
-    rows.iter_mut().enumerate().for_each(|(nth, row)| row.rails.insert_str(0, rail(nth == 0, nth + 1 == count)));
+    for (nth, row) in rows.iter_mut().enumerate() {
+        row.rails.insert_str(0, rail(nth == 0, nth + 1 == count));
+    }
     rows
 }
 

@@ -58,14 +58,17 @@ impl Picture {
 
     /// One plane, at its own scale: as heat if none of `planes` is negative, and otherwise by sign.
     pub fn map(planes: &Planes, channel: usize, has_negatives: bool) -> Self {
-        let ([_, height, width], values) = (planes.shape, planes.plane(channel));
-        let (scale, colour) = (largest(values), if has_negatives { signed } else { heat });
+        let [_, height, width] = planes.shape;
+        let values = planes.plane(channel);
+        let scale = largest(values);
+        let colour = if has_negatives { signed } else { heat };
         Self::from_fn([height, width], |y, x| colour(values[y * width + x] / scale))
     }
 
     /// A filter on a colour image is shown in colour; any other, as its kernels side by side.
     pub fn filter(planes: &Planes, most_kernels: usize) -> Self {
-        let ([inputs, height, width], scale) = (planes.shape, largest(&planes.values));
+        let [inputs, height, width] = planes.shape;
+        let scale = largest(&planes.values);
         if inputs == 3 && height * width > 1 {
             return Self::from_fn([height, width], |y, x| {
                 std::array::from_fn(|part| 0.5 + 0.5 * planes.plane(part)[y * width + x] / scale)

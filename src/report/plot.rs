@@ -96,7 +96,8 @@ impl Axis {
 
     /// Round values within the bounds, about `most` of them at the most.
     pub fn ticks(&self, most: usize) -> Vec<f64> {
-        let (most, inside) = (most.max(2), |value: &f64| (-1e-9..=1.0 + 1e-9).contains(&self.fraction(*value)));
+        let most = most.max(2);
+        let inside = |value: &f64| (-1e-9..=1.0 + 1e-9).contains(&self.fraction(*value));
         if self.is_log && self.high / self.low >= 5.0 {
             let decades = self.low.log10().floor() as i32..=self.high.log10().ceil() as i32;
             let marks = |times: &[f64]| {
@@ -106,7 +107,8 @@ impl Axis {
                     .filter(inside)
                     .collect::<Vec<_>>()
             };
-            let (fine, coarse) = (marks(&[1.0, 2.0, 5.0]), marks(&[1.0]));
+            let fine = marks(&[1.0, 2.0, 5.0]);
+            let coarse = marks(&[1.0]);
             let marks = if fine.len() <= most || coarse.len() < 2 { fine } else { coarse };
             return marks.iter().copied().step_by(marks.len().div_ceil(most).max(1)).collect();
         }

@@ -54,10 +54,12 @@ pub fn memory_line(memory: &Memory) -> String {
 }
 
 pub fn json(name: &str, cells: Cells<'_>, layers: &[NodeId], memory: Option<&Memory>) -> Value {
-    let (graph, total) = (cells.graph, cells.graph.total());
+    let graph = cells.graph;
+    let total = cells.graph.total();
     let dims = |id: NodeId| graph.nodes[id].shape.elements().map(|_| graph.nodes[id].shape.dims());
     let layer = |&id: &NodeId| {
-        let (node, field) = (&graph.nodes[id], cells.fields[id]);
+        let node = &graph.nodes[id];
+        let field = cells.fields[id];
         json!({
             "name": node.path,
             "type": node.op.kind(),

@@ -38,7 +38,9 @@ fn wiring(name: &'static str, about: &'static str, layers: &[Layer]) -> Wiring {
 
 pub fn wirings(groups: usize) -> Vec<Wiring> {
     let conv = |kernel, groups| Layer::Conv { kernel, groups };
-    let (grouped, depthwise, pointwise) = (conv(3, groups), conv(3, CHANNELS), conv(1, 1));
+    let grouped = conv(3, groups);
+    let depthwise = conv(3, CHANNELS);
+    let pointwise = conv(1, 1);
     vec![
         wiring("standard", "Every output filters every input: the most mixing, and the most weights.", &[conv(3, 1)]),
         wiring(

@@ -52,7 +52,8 @@ impl Ends {
 
     /// What is wrong with the signal, in the order in which one thing causes the next.
     fn cause(&self) -> Option<(Fault, String)> {
-        let ([first, last], [input, output]) = (self.spread, self.gradient);
+        let [first, last] = self.spread;
+        let [input, output] = self.gradient;
         let spreads = || format!("spread {} at the first layer, {} at the last", figure(first), figure(last));
         let norms = || format!("norm {} at the first layer, {} at the last", figure(input), figure(output));
         Some(if last > 20.0 && (last > 25.0 * first || last > 1e3) {
@@ -75,8 +76,10 @@ impl Run {
     /// `None` until the run has measured something.
     pub fn reading(&self) -> Option<Reading> {
         let history: Vec<Ends> = self.metrics.snapshots.iter().filter_map(Ends::of).collect();
-        let (start, latest) = (history.first()?, history.last()?);
-        let (symptom, mut found) = (self.symptom(), Vec::new());
+        let start = history.first()?;
+        let latest = history.last()?;
+        let symptom = self.symptom();
+        let mut found = Vec::new();
         let at_start = start.cause();
         if let Some((fault, text)) = &at_start {
             // A fault that has only changed its form is not gone.
@@ -121,7 +124,8 @@ impl Run {
         if let Some(step) = metrics.diverged_at() {
             return Some((Fault::Diverged, format!("diverged at step {step}")));
         }
-        let (loss, chance) = (metrics.final_loss()?, (self.header.classes as f64).ln());
+        let loss = metrics.final_loss()?;
+        let chance = (self.header.classes as f64).ln();
         // A loss far above guessing tells sooner.
         if metrics.steps() < if loss > 5.0 * chance { STEPS_TO_JUDGE / 5 } else { STEPS_TO_JUDGE } {
             return None;
@@ -140,9 +144,11 @@ impl Run {
         let found = metrics.validations.last().filter(|found| found.step >= STEPS_TO_JUDGE)?;
         let percent = |share: f64| format!("{:.0}%", 100.0 * share);
         let in_training = metrics.accuracy_before(found.step)?;
-        let (evaluated, validated) = (f64::from(found.train_accuracy), f64::from(found.accuracy));
+        let evaluated = f64::from(found.train_accuracy);
+        let validated = f64::from(found.accuracy);
         if self.header.has_batch_norm && evaluated < 0.75 * in_training && evaluated < in_training - 0.1 {
-            let (batches, running) = (percent(in_training), percent(evaluated));
+            let batches = percent(in_training);
+            let running = percent(evaluated);
             let text = format!(
                 "stale batch-norm statistics (training images score {batches} in training, {running} in evaluation mode)"
             );

@@ -115,7 +115,9 @@ fn subject(
                 && (model.record.is_some() || spec.settings_for(&network).data == DataSource::Shapes)
             {
                 source += &format!(", not trained on {}", data.name);
-                chosen.iter_mut().for_each(|(_, label)| *label = None);
+                for (_, label) in &mut chosen {
+                    *label = None;
+                }
             }
             (crate::train::images(&split.pixels, preprocessing.as_ref(), graph.input().channels()), chosen)
         }

@@ -66,7 +66,7 @@ pub fn found(runs: Vec<(Run, Manifest)>, first: RunId, changes: &[Setting], may_
     for (id, (run, manifest)) in (first..).zip(runs) {
         let folder = run.folder.clone().unwrap_or_default();
         let resolved = opener.resolve(&folder, &manifest, changes).map(Arc::new).map_err(|error| format!("{error:#}"));
-        found.push(Found { id, run, resolved, save: manifest.save, may_resume });
+        found.push(Found { id, run, resolved, save: manifest.pending_save(), may_resume });
     }
     found
 }

@@ -60,7 +60,7 @@ impl<'a> Keeper<'a> {
 
     /// Where an earlier command asked for the final weights to go.
     pub fn planned_save(&self) -> Option<PathBuf> {
-        self.open.as_ref()?.manifest.save.clone()
+        self.open.as_ref()?.manifest.pending_save()
     }
 
     fn is_unasked(&self, path: &Path) -> bool {

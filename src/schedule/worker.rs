@@ -108,9 +108,9 @@ impl Worker<'_> {
         self.ending.status = run.status;
         let has_finished = run.status == Status::Finished;
         self.report(RunEvent::Whole(Box::new(run)));
-        if let Some(path) = self.assignment.save.as_ref().or(manifest.save.as_ref()).filter(|_| has_finished) {
+        if let Some(path) = self.assignment.save.clone().or(manifest.pending_save()).filter(|_| has_finished) {
             let trained = Checkpoint::weights_in(folder)?;
-            self.save(path, &trained.with_context(|| format!("{} no longer has its weights", folder.display()))?)?;
+            self.save(&path, &trained.with_context(|| format!("{} no longer has its weights", folder.display()))?)?;
         }
         Ok(())
     }
@@ -229,9 +229,17 @@ impl Worker<'_> {
 
     fn save(&mut self, path: &Path, trained: &Checkpoint) -> Result<()> {
         let saved = outputs::save_weights(path, &self.assignment.run, trained, self.assignment.state.as_ref());
-        let note = match self.keeper.path() {
-            Some(folder) => saved.with_context(|| format!("the weights are only in {}", folder.display()))?,
-            None => saved?,
+        let saved = match self.keeper.path() {
+            Some(folder) => saved.with_context(|| format!("the weights are only in {}", folder.display())),
+            None => saved,
+        };
+        let note = match saved {
+            // An earlier command asked for it, perhaps on another machine, so it is no failure of this one.
+            Err(error) if self.assignment.save.is_none() => {
+                self.report(RunEvent::Note(format!("{error:#}")));
+                return Ok(());
+            }
+            saved => saved?,
         };
         if let Some(note) = note {
             self.report(RunEvent::Note(note));

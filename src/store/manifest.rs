@@ -77,6 +77,15 @@ impl Manifest {
         }
     }
 
+    /// Where its final weights are still to go. A folder may come from anyone, so it never names another kind of file.
+    pub fn pending_save(&self) -> Option<PathBuf> {
+        let is_for_weights = |path: &PathBuf| {
+            let extension = path.extension().unwrap_or_default();
+            extension.eq_ignore_ascii_case("safetensors") || extension.eq_ignore_ascii_case("onnx")
+        };
+        self.save.clone().filter(is_for_weights)
+    }
+
     /// Takes in what may have changed since the run was planned.
     pub(super) fn follow(&mut self, run: &Run) {
         self.settings.length = run.settings.length;

@@ -86,7 +86,7 @@ impl Kind {
         let (usual, taken) = self.extensions();
         let fits = match (self, extension.as_deref()) {
             (_, Some(extension)) if taken.contains(&extension) => true,
-            (Self::Figure, _) | (Self::Weights, Some(_)) => false,
+            (Self::Figure | Self::Weights, _) => false,
             (_, Some(extension)) => !TELLING.contains(&extension),
             (_, None) => true,
         };

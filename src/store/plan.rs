@@ -92,6 +92,7 @@ impl Root {
             let preset = preset.or_insert_with(|| spec.model.to_yaml(&network.choices).ok().map(Arc::from)).clone();
             plan.push(Planned { folder, manifest: describe(member, preset.as_deref(), &owner)?, preset });
         }
+        fs::create_dir_all(&self.path).with_context(|| cannot_make(&self.path))?;
         disk::write_json(&self.path.join(format!("{PLAN_PREFIX}{}.json", self.planned + 1)), &plan)?;
         self.planned += members.len();
         self.lock = None;
@@ -126,9 +127,13 @@ impl Root {
             }
         }
         for root in folders.iter().filter_map(|folder| folder.parent()).unique() {
-            if root.join(LOCK).exists() && Self::is_free(root) {
-                let _ = fs::remove_dir_all(root);
-            }
+            Self::remove_if_free(root);
+        }
+    }
+
+    pub(super) fn remove_if_free(root: &Path) {
+        if Self::is_free(root) && fs::remove_file(root.join(LOCK)).is_ok() {
+            let _ = fs::remove_dir(root);
         }
     }
 }

@@ -110,8 +110,8 @@ impl StateFolder {
     pub fn discard(&self, folder: &Path) {
         if self.holds(folder) {
             let _ = fs::remove_dir_all(folder);
-            if let Some(root) = folder.parent().filter(|&root| root != self.runs() && Root::is_free(root)) {
-                let _ = fs::remove_dir_all(root);
+            if let Some(root) = folder.parent() {
+                Root::remove_if_free(root);
             }
         }
     }

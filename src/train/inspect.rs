@@ -51,8 +51,10 @@ impl Subject {
     }
 
     fn sample(&self, index: usize, logits: &[f32]) -> Sample {
-        let ((pick, label), shape) = (self.chosen[index], self.graph.input().chw());
-        let (len, shown) = (shape.iter().product::<usize>(), if shape[0] == 3 { 3 } else { 1 });
+        let (pick, label) = self.chosen[index];
+        let shape = self.graph.input().chw();
+        let len = shape.iter().product::<usize>();
+        let shown = if shape[0] == 3 { 3 } else { 1 };
         let range = pick.index as usize * len..pick.index as usize * len + shown * shape[1] * shape[2];
         let values = match &self.images {
             Images::Bytes { pixels, .. } => pixels[range].iter().map(|&byte| f32::from(byte) / 255.0).collect(),
@@ -89,7 +91,8 @@ impl Subject {
 
     /// `layers` are names in order of preference, since a mini form lacks some of the full one's.
     pub fn inspect(&self, survey: Arc<Survey>, layers: &[String], image: usize) -> Result<Inspection> {
-        let (graph, image) = (&*self.graph, image % self.chosen.len());
+        let graph = &*self.graph;
+        let image = image % self.chosen.len();
         let named = layers.iter().find_map(|path| graph.find(path)).map(|item| graph.last_node(item));
         let layer = named.or_else(|| graph.taps().first().map(|tap| tap.output)).unwrap_or(graph.outputs[0]);
         let head = pooled_head(graph);
@@ -142,7 +145,8 @@ impl Subject {
     fn occlusion_map(&self, input: &[f32], class: usize, score: f32) -> Result<Planes> {
         let [_, height, width] = self.graph.input().chw();
         let most = if self.graph.total().macs > SURVEY_MACS / 64 { 4 } else { 8 };
-        let (rows, columns) = (most.min(height), most.min(width));
+        let rows = most.min(height);
+        let columns = most.min(width);
         let blanked = |cell: usize| {
             let is_hidden =
                 move |at: usize| at / width % height * rows / height * columns + at % width * columns / width == cell;

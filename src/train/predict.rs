@@ -50,7 +50,8 @@ pub fn preprocessing(model: &Model, graph: &Graph, adjustments: &Adjustments) ->
             text::counted(channels, "channel")
         ),
     };
-    let (mean, std) = (each("mean", &adjustments.mean, &own.mean)?, each("std", &adjustments.std, &own.std)?);
+    let mean = each("mean", &adjustments.mean, &own.mean)?;
+    let std = each("std", &adjustments.std, &own.std)?;
     ensure!(std.iter().all(|&std| std > 0.0), "--std must be above 0");
     let crop = adjustments.fit.map_or(own.crop, |fit| if let Fit::CentreCrop(crop) = fit { Some(crop) } else { None });
     Ok(Preprocessing { mean, std, crop })
@@ -58,7 +59,8 @@ pub fn preprocessing(model: &Model, graph: &Graph, adjustments: &Adjustments) ->
 
 /// A name for each of the graph's scores: from `labels`, else from the model's record, else its number.
 pub fn class_names(model: &Model, graph: &Graph, labels: Option<&Path>) -> Result<Vec<String>> {
-    let (scores, own) = (graph.output().channels(), model.record.as_ref().map_or(&[][..], |it| &it.class_names));
+    let scores = graph.output().channels();
+    let own = model.record.as_ref().map_or(&[][..], |it| &it.class_names);
     let given = |path: &Path| {
         let names = read_labels(path)?;
         let fits = names.len() == scores || !own.is_empty() && names.len() == own.len();
@@ -100,7 +102,8 @@ fn read_labels(path: &Path) -> Result<Vec<String>> {
 
 /// Pictures as the graph takes them.
 pub fn read_pictures(paths: &[impl AsRef<Path>], graph: &Graph, preprocessing: &Preprocessing) -> Result<Images> {
-    let (shape, fit) = (graph.input().chw(), preprocessing.crop.map_or(Fit::Stretch, Fit::CentreCrop));
+    let shape = graph.input().chw();
+    let fit = preprocessing.crop.map_or(Fit::Stretch, Fit::CentreCrop);
     let pixels = paths.iter().map(|path| data::read_image(path.as_ref(), shape, fit)).flatten_ok().try_collect()?;
     Ok(images(&Pixels::Bytes(Arc::new(pixels)), Some(preprocessing), shape[0]))
 }
@@ -113,7 +116,8 @@ pub fn read_array(path: &Path, graph: &Graph, preprocessing: &Preprocessing) -> 
 
 /// An engine that gives the class scores, loaded with the model's weights. Random ones would only mislead.
 pub fn classifier(model: &Model, network: &Network, batch: usize, threads: Option<usize>) -> Result<Box<dyn Engine>> {
-    let (graph, name) = (&network.graph, &model.name);
+    let graph = &network.graph;
+    let name = &model.name;
     let setup = Setup { threads, ..Setup::inference(graph.clone(), batch, vec![graph.outputs[0]]) };
     engine::check(&setup)?;
     ensure!(graph.output().dims().len() == 1, "{name} gives a {} map, not class scores", graph.output());

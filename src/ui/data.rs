@@ -43,12 +43,14 @@ pub fn draw_gallery(state: &State, pane: Pane, area: Rect, look: Look, buffer: &
     for (index, place) in
         grid.places(samples.len(), (chosen.unwrap_or(0) / grid.columns() + 1).saturating_sub(grid.rows()), buffer)
     {
-        let (sample, width) = (&samples[index], usize::from(place.width));
+        let sample = &samples[index];
+        let width = usize::from(place.width);
         picture::draw(&Picture::photo(&sample.picture).resized(grid.size), place, look, buffer);
-        let ((class, probability), label) =
-            (sample.top[0], sample.label.map(|label| class_name(found, label)).unwrap_or_default());
+        let (class, probability) = sample.top[0];
+        let label = sample.label.map(|label| class_name(found, label)).unwrap_or_default();
         let (mark, style) = if sample.label == Some(class) { ('✓', GOOD) } else { ('✗', BAD) };
-        let (truth, row) = (if chosen == Some(index) { SELECTED } else { PLAIN }, grid.size[0].div_ceil(2));
+        let truth = if chosen == Some(index) { SELECTED } else { PLAIN };
+        let row = grid.size[0].div_ceil(2);
         if grid.caption[0] == 1 {
             let guess =
                 if sample.label == Some(class) { mark.to_string() } else { format!("→{}", class_name(found, class)) };
@@ -68,8 +70,8 @@ pub fn draw_gallery(state: &State, pane: Pane, area: Rect, look: Look, buffer: &
 
 pub fn draw_confusion(state: &State, area: Rect, buffer: &mut Buffer) {
     let titles = |found: &Inspection| {
-        let (all, right) =
-            (found.survey.outcomes.len(), found.survey.outcomes.iter().filter(|[label, class]| label == class).count());
+        let all = found.survey.outcomes.len();
+        let right = found.survey.outcomes.iter().filter(|[label, class]| label == class).count();
         ["Confusion".to_owned(), format!("{right} right of {all} looked at")]
     };
     let Some((found, inner)) = open(state, Pane::Confusion, titles, area, buffer) else { return };

@@ -12,8 +12,9 @@ use crate::report::layers::describe;
 use crate::report::{explain, summary};
 
 pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
-    let (graph, item, is_focused) =
-        (state.graph(), state.views.network.outline.selected, state.focus.pane == Pane::Detail);
+    let graph = state.graph();
+    let item = state.views.network.outline.selected;
+    let is_focused = state.focus.pane == Pane::Detail;
     let (title, note, lines) = match item {
         Item::Scope(ROOT) => (
             state.bench.shown.title(),
@@ -38,7 +39,8 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
 }
 
 fn about(state: &State) -> Vec<explain::Line> {
-    let (about, memory) = (state.bench.shown.spec.model.about(), state.bench.memory.as_ref());
+    let about = state.bench.shown.spec.model.about();
+    let memory = state.bench.memory.as_ref();
     let mut lines = vec![("", about.idea.clone())];
     lines.extend(summary::totals(state.graph(), state.numbers, memory));
     lines.extend([("source", about.source.clone()), ("differs", about.differs.clone())]);

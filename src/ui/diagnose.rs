@@ -52,7 +52,8 @@ pub fn readings_height(state: &State, width: u16) -> u16 {
 pub fn draw_readings(state: &State, area: Rect, buffer: &mut Buffer) {
     let is_focused = state.focus.pane == Pane::Readings;
     let inner = frame("Readings", "", is_focused, area, buffer);
-    let (rows, selected) = (readings(state, inner.width), state.runs.selected_row());
+    let rows = readings(state, inner.width);
+    let selected = state.runs.selected_row();
     if rows.is_empty() {
         return placeholder("no runs yet: `space` trains one, and `a` tries every toggle", inner, buffer);
     }

@@ -67,12 +67,15 @@ fn key_line(state: &State, width: usize) -> Line<'static> {
     let always = [("prompt", "command"), ("help", "help"), ("quit", "quit")]
         .map(|(command, word)| entry(keys::key_for(command), word));
     let mut room = (width + 2).saturating_sub(always.as_flattened().iter().map(Span::width).sum());
-    let of_view = keys::bindings()
-        .filter(|binding| binding.footer.1.contains(&state.focus.view))
-        .map(|binding| entry(binding.keys[0].0, binding.footer.0));
-    let fitting = of_view
-        .take_while(|spans| room.checked_sub(spans.iter().map(Span::width).sum()).map(|left| room = left).is_some());
-    fitting.chain(always).flatten().collect()
+    let mut line = Line::default();
+    for binding in keys::bindings().filter(|binding| binding.footer.1.contains(&state.focus.view)) {
+        let spans = entry(binding.keys[0].0, binding.footer.0);
+        let Some(left) = room.checked_sub(spans.iter().map(Span::width).sum()) else { break };
+        room = left;
+        line.extend(spans);
+    }
+    line.extend(always.into_iter().flatten());
+    line
 }
 
 fn fault_lines(state: &State, width: u16) -> Vec<Line<'static>> {

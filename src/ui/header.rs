@@ -38,16 +38,15 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
 /// `left`, and the first of `rights` that fits beside it.
 fn two_sided<const N: usize>(left: Line<'_>, rights: [Line<'_>; N], area: Rect, row: usize, buffer: &mut Buffer) {
     let room = usize::from(area.width).saturating_sub(left.width() + 2);
-    rights
-        .into_iter()
-        .find(|right| right.width() <= room)
-        .into_iter()
-        .for_each(|right| put(right.right_aligned(), area, row, buffer));
+    if let Some(right) = rights.into_iter().find(|right| right.width() <= room) {
+        put(right.right_aligned(), area, row, buffer);
+    }
     put(left, area, row, buffer);
 }
 
 fn totals(state: &State, width: usize) -> Line<'static> {
-    let (graph, total) = (state.graph(), state.graph().total());
+    let graph = state.graph();
+    let total = state.graph().total();
     let rounded = if state.numbers == Numbers::Exact { Numbers::Short } else { state.numbers };
     let at_least = if total.unknown > 0 { "≥ " } else { "" };
     let counts = [

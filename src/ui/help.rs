@@ -27,7 +27,8 @@ pub fn draw(scroll: usize, inner: Rect, buffer: &mut Buffer) {
     let typed = commands()
         .into_iter()
         .flat_map(|command| entry(format!(":{} {}", command.name, command.arguments), &command.about));
-    let (keys, typed): (Vec<_>, _) = (keys.collect(), section("Commands", typed.collect()));
+    let keys: Vec<_> = keys.collect();
+    let typed = section("Commands", typed.collect());
     if is_wide {
         let [left, right] = Layout::horizontal([Constraint::Fill(1); 2]).spacing(4).areas(inner);
         let scroll = scroll.min(keys.len().max(typed.len()).saturating_sub(inner.height.into()));

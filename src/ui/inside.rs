@@ -62,8 +62,8 @@ pub fn draw_image(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     let width = (size[1] as u16).max(if inner.width > 70 { 22 } else { 0 });
     let [left, middle, right] = Layout::horizontal([Length(width), Length(width), Fill(1)]).spacing(1).areas(inner);
 
-    let (shown, position) =
-        (photo.resized(size), state.views.inside.position([found.maps.shape[1], found.maps.shape[2]]));
+    let shown = photo.resized(size);
+    let position = state.views.inside.position([found.maps.shape[1], found.maps.shape[2]]);
     let framed = found
         .field
         .map_or_else(|| shown.clone(), |field| shown.with_window(&field.at(position, photo.size), photo.size));
@@ -111,11 +111,13 @@ pub fn draw_maps(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
         ]
     };
     let Some((found, inner)) = open(state, Pane::Maps, titles, area, buffer) else { return };
-    let ([channels, height, width], maps) = (found.maps.shape, &found.maps);
+    let [channels, height, width] = found.maps.shape;
+    let maps = &found.maps;
     let has_negatives = maps.values.iter().any(|&value| value < 0.0);
     if [height, width] == [1, 1] {
         // Single values have no scale of their own, so they share one.
-        let (columns, scale) = ((2 * channels).isqrt().max(channels.min(16)), largest(&maps.values));
+        let columns = (2 * channels).isqrt().max(channels.min(16));
+        let scale = largest(&maps.values);
         let colour = |at: usize| {
             maps.values
                 .get(at)

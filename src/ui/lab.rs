@@ -34,7 +34,9 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
         area,
         buffer,
     );
-    let ([height, width], [rows, columns], padding) = (lab.input_size(), lab.output_size(), lab.window.padding[0][0]);
+    let [height, width] = lab.input_size();
+    let [rows, columns] = lab.output_size();
+    let padding = lab.window.padding[0][0];
     let padded = [height + 2 * padding, width + 2 * padding];
     let sum_rows = lab.window.kernel[0] as u16 + 1;
     // With height to spare the sum goes below the two grids, and otherwise between them.
@@ -60,7 +62,8 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     let tallest = (usize::from(input.height.saturating_sub(1)) / padded[0]).clamp(1, 3);
     grid(&format!("input {height}×{width}"), padded, tallest, &pixel, input, look, buffer);
     let outputs = (0..lab.positions()).map(|position| lab.output(position)).collect_vec();
-    let (scale, has_negatives) = (largest(&outputs), outputs.iter().any(|&value| value < 0.0));
+    let scale = largest(&outputs);
+    let has_negatives = outputs.iter().any(|&value| value < 0.0);
     let result = |y: usize, x: usize| {
         let at = y * columns + x;
         let value = Some(outputs[at]).filter(|_| at <= lab.position);
@@ -159,8 +162,8 @@ pub fn draw_wiring(state: &State, area: Rect, buffer: &mut Buffer) {
     let wirings = wirings(state.views.lab.lab.groups);
     let chosen = if is_focused { state.views.lab.wiring.min(wirings.len() - 1) } else { 0 };
     for (nth, index) in window(chosen, wirings.len(), (inner.width + 3) / WIDTH).enumerate() {
-        let (wiring, place) =
-            (&wirings[index], Rect { x: inner.x + nth as u16 * WIDTH, width: WIDTH - 2, ..inner }.intersection(inner));
+        let wiring = &wirings[index];
+        let place = Rect { x: inner.x + nth as u16 * WIDTH, width: WIDTH - 2, ..inner }.intersection(inner);
         let row =
             |reach: &u8| {
                 (0..CHANNELS)

@@ -35,7 +35,8 @@ use crate::report::charts::Measure;
 const SMALLEST: (u16, u16) = (40, 12);
 
 pub fn draw(frame: &mut Frame<'_>, state: &State, look: Look) {
-    let (area, buffer) = (frame.area(), frame.buffer_mut());
+    let area = frame.area();
+    let buffer = frame.buffer_mut();
     let mut cursor = None;
     if area.width < SMALLEST.0 || area.height < SMALLEST.1 {
         Paragraph::new("The window is too small: 40×12 is the least. q quits.")
@@ -60,11 +61,15 @@ pub fn draw(frame: &mut Frame<'_>, state: &State, look: Look) {
         {
             *area = chart::draw_names(state, *area, buffer);
         }
-        panes.into_iter().for_each(|(pane, area)| draw_pane(state, pane, area, look, buffer));
+        for (pane, area) in panes {
+            draw_pane(state, pane, area, look, buffer);
+        }
         cursor = popups::draw(state, lesson.union(body), buffer).or(footer::draw(state, body, bottom, look, buffer));
     }
     look.apply(buffer);
-    cursor.into_iter().for_each(|position| frame.set_cursor_position(position));
+    if let Some(position) = cursor {
+        frame.set_cursor_position(position);
+    }
 }
 
 fn draw_pane(state: &State, pane: Pane, area: Rect, look: Look, buffer: &mut Buffer) {
@@ -107,8 +112,8 @@ fn arrange(state: &State, area: Rect) -> Vec<(Pane, Rect)> {
     match state.focus.view {
         View::Network if is_large => {
             let [left, right] = beside(area, Length((area.width * 32 / 100).clamp(38, 60)));
-            let ([tree, detail], [table, chart]) =
-                (above(left, Length(area.height - (area.height * 2 / 5).min(18))), above(right, Percentage(45)));
+            let [tree, detail] = above(left, Length(area.height - (area.height * 2 / 5).min(18)));
+            let [table, chart] = above(right, Percentage(45));
             vec![(Pane::Tree, tree), (Pane::Detail, detail), (Pane::Table, table), (Pane::Chart, chart)]
         }
         View::Network => {

@@ -48,7 +48,9 @@ pub fn scrollbar(shown: &Range<usize>, len: usize, inner: Rect, buffer: &mut Buf
         let size = (shown.len() * height / len).max(1);
         let top = (shown.start * (height - size)).div_ceil(len - shown.len()).min(height - size);
         for y in top..top + size {
-            buffer.cell_mut((inner.right() + 1, inner.y + y as u16)).map(|cell| cell.set_char('┃'));
+            if let Some(cell) = buffer.cell_mut((inner.right() + 1, inner.y + y as u16)) {
+                cell.set_char('┃');
+            }
         }
     }
 }
@@ -63,7 +65,9 @@ pub fn put<'a>(line: impl Into<Line<'a>>, area: Rect, row: usize, buffer: &mut B
 }
 
 pub fn put_all<'a>(lines: impl IntoIterator<Item = Line<'a>>, area: Rect, buffer: &mut Buffer) {
-    lines.into_iter().zip(area.rows()).for_each(|(line, row)| line.render(row, buffer));
+    for (line, row) in lines.into_iter().zip(area.rows()) {
+        line.render(row, buffer);
+    }
 }
 
 /// Marks the selected row: strongly in the pane that has the keys, and by a pointer in the others.
@@ -74,8 +78,8 @@ pub fn highlight(inner: Rect, row: usize, is_focused: bool, buffer: &mut Buffer)
             row.outer(Margin::new(1, 0)).intersection(buffer.area),
             SELECTED.fg(ratatui::style::Color::Reset).not_dim(),
         );
-    } else {
-        buffer.cell_mut((row.x.saturating_sub(1), row.y)).map(|cell| cell.set_char('›').set_style(ACCENT));
+    } else if let Some(cell) = buffer.cell_mut((row.x.saturating_sub(1), row.y)) {
+        cell.set_char('›').set_style(ACCENT);
     }
 }
 
@@ -112,16 +116,16 @@ pub fn labelled(label: Span<'static>, text: &str, width: u16, style: Style) -> V
     let indent = label.width();
     let mut lines = wrapped(text, width.saturating_sub(indent as u16), style);
     let starts = std::iter::once(label).chain(std::iter::repeat(Span::raw(" ".repeat(indent))));
-    lines
-        .iter_mut()
-        .zip(starts)
-        .for_each(|(line, start)| *line = Line::from(vec![start, Span::styled(line.to_string(), style)]));
+    for (line, start) in lines.iter_mut().zip(starts) {
+        *line = Line::from(vec![start, Span::styled(line.to_string(), style)]);
+    }
     lines
 }
 
 /// Lines of text, scrolled no further than they reach.
 pub fn scrolled(lines: Vec<Line<'_>>, scroll: usize, inner: Rect, buffer: &mut Buffer) {
-    let (len, height) = (lines.len(), usize::from(inner.height));
+    let len = lines.len();
+    let height = usize::from(inner.height);
     let start = scroll.min(len.saturating_sub(height));
     put_all(lines.into_iter().skip(start), inner, buffer);
     scrollbar(&(start..len.min(start + height)), len, inner, buffer);

@@ -36,8 +36,10 @@ pub fn cells(at: Position, [height, width]: [usize; 2]) -> Rect {
 /// Draws at the area's corner, cut off at its edges.
 pub fn draw(picture: &Picture, area: Rect, look: Look, buffer: &mut Buffer) {
     for position in cells(area.as_position(), picture.size).intersection(area).intersection(buffer.area).positions() {
-        let (y, x) = (2 * usize::from(position.y - area.y), usize::from(position.x - area.x));
-        let (top, bottom) = (picture.at(y, x), (y + 1 < picture.size[0]).then(|| picture.at(y + 1, x)));
+        let y = 2 * usize::from(position.y - area.y);
+        let x = usize::from(position.x - area.x);
+        let top = picture.at(y, x);
+        let bottom = (y + 1 < picture.size[0]).then(|| picture.at(y + 1, x));
         let cell = &mut buffer[position];
         cell.reset();
         if look.has_colour && !look.is_ascii {
@@ -105,7 +107,8 @@ impl Grid {
         first_row: usize,
         buffer: &mut Buffer,
     ) -> impl Iterator<Item = (usize, Rect)> + use<> {
-        let (columns, [down, across]) = (self.columns(), self.pitch());
+        let columns = self.columns();
+        let [down, across] = self.pitch();
         let first = first_row.min(count.div_ceil(columns).saturating_sub(self.rows())) * columns;
         let shown = first..count.min(first + columns * self.rows());
         super::pane::scrollbar(&shown, count, self.area, buffer);

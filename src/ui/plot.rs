@@ -63,7 +63,8 @@ pub fn draw(plot: &Plot, marks: Marks, area: Rect, look: Look, buffer: &mut Buff
 impl Canvas<'_> {
     /// The dot at fractions of the axes.
     fn dot(&self, [x, y]: [f64; 2]) -> (i32, i32) {
-        let (across, down) = (f64::from(self.area.width * 2 - 1), f64::from(self.area.height * 4 - 1));
+        let across = f64::from(self.area.width * 2 - 1);
+        let down = f64::from(self.area.height * 4 - 1);
         ((x * across).round() as i32, ((1.0 - y) * down).round() as i32)
     }
 
@@ -81,7 +82,8 @@ impl Canvas<'_> {
         }
         let mut free = whole.x;
         for tick in plot.x.ticks(usize::from(self.area.width / 10).min(8) + 1) {
-            let (text, (x, _)) = (plot.x.written(tick), self.cell(plot.place([tick, 0.0])));
+            let text = plot.x.written(tick);
+            let (x, _) = self.cell(plot.place([tick, 0.0]));
             let start = x.saturating_sub(text.len() as u16 / 2).min(whole.right().saturating_sub(text.len() as u16));
             if start >= free {
                 free = start + text.len() as u16 + 1;
@@ -150,7 +152,8 @@ impl Canvas<'_> {
     fn tag(&mut self, curve: &Curve, is_selected: bool, right: u16) {
         let end = curve.diverged_at.map(|x| ([x, f64::NAN], format!("✗{}", curve.tag)));
         let Some((point, text)) = end.or_else(|| Some((*curve.points.last()?, curve.tag.clone()))) else { return };
-        let ((x, y), width) = (self.cell(self.plot.place(point)), text.width() as u16);
+        let (x, y) = self.cell(self.plot.place(point));
+        let width = text.width() as u16;
         let rows: &[i16] = if self.plot.is_scatter && width > 2 { &[0] } else { &[0, -1, 1, -2, 2] };
         let places = [x.checked_add(1), x.checked_sub(width)].into_iter().flatten().cartesian_product(rows);
         let is_free = |&(x, y): &(u16, u16)| {

@@ -46,10 +46,8 @@ pub fn draw(state: &State, body: Rect, buffer: &mut Buffer) -> Option<Position> 
             let inner = open("Columns", "space shows, s sorts", 62, Column::ALL.len() as u16 + 2);
             let shown = window(*selected, Column::ALL.len(), inner.height);
             let line = |column: &Column| {
-                let (mark, sorted) = (
-                    if state.views.network.outline.columns.contains(column) { '■' } else { '·' },
-                    if state.views.network.outline.sort == Some(*column) { '▼' } else { ' ' },
-                );
+                let mark = if state.views.network.outline.columns.contains(column) { '■' } else { '·' };
+                let sorted = if state.views.network.outline.sort == Some(*column) { '▼' } else { ' ' };
                 Line::from(vec![
                     Span::raw(format!("{mark} {:<10}{sorted} ", column.heading())),
                     Span::styled(column.about(), FAINT),
@@ -90,7 +88,8 @@ pub fn draw(state: &State, body: Rect, buffer: &mut Buffer) -> Option<Position> 
 
 fn options(rows: &[OptionRow], selected: usize, inner: Rect, buffer: &mut Buffer) {
     let [list, about] = Layout::vertical([Fill(1), Length(3)]).areas(inner);
-    let (mut lines, mut chosen) = (Vec::new(), 0);
+    let mut lines = Vec::new();
+    let mut chosen = 0;
     for (index, row) in rows.iter().enumerate() {
         if index == 0 || row.section != rows[index - 1].section {
             lines.push(Line::styled(row.section, BOLD));

@@ -54,7 +54,8 @@ pub fn draw_weights(state: &State, area: Rect, look: Look, buffer: &mut Buffer) 
 
 /// One edge of one cell. The operation that the genotype keeps is starred.
 fn row(space: &Space, weights: &[f32], kind: usize, edge: usize, width: usize, look: Look) -> Vec<Span<'static>> {
-    let (columns, (node, state)) = (space.operations.len(), space.edges().nth(edge).unwrap_or_default());
+    let columns = space.operations.len();
+    let (node, state) = space.edges().nth(edge).unwrap_or_default();
     let kept = space.strongest(weights)[kind].nodes[node - 2]
         .edges
         .iter()
@@ -64,7 +65,8 @@ fn row(space: &Space, weights: &[f32], kind: usize, edge: usize, width: usize, l
     let (low, high) =
         weights.iter().fold((1.0_f32, 0.0_f32), |(low, high), &weight| (low.min(weight), high.max(weight)));
     let cell = |(name, weight): (&String, &f32)| {
-        let (colour, is_kept) = (heat((weight - low) / (high - low).max(0.02)), kept.as_ref() == Some(name));
+        let colour = heat((weight - low) / (high - low).max(0.02));
+        let is_kept = kept.as_ref() == Some(name);
         let ink = Color::Indexed(if brightness(colour) > 0.5 { 16 } else { 252 });
         let style = if look.has_colour { Style::new().bg(picture::colour(colour, look)).fg(ink) } else { PLAIN };
         Span::styled(

@@ -23,7 +23,9 @@ const DISPENSABLE: [Column; 7] =
     [Column::Field, Column::Type, Column::Share, Column::ParamShare, Column::Stride, Column::Memory, Column::Output];
 
 pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
-    let (outline, graph, is_focused) = (&state.views.network.outline, state.graph(), state.focus.pane == Pane::Table);
+    let outline = &state.views.network.outline;
+    let graph = state.graph();
+    let is_focused = state.focus.pane == Pane::Table;
     let notes = [
         outline.sort.map(|column| format!("by {}", column.heading())),
         Some(text::plain(&outline.filter))
@@ -50,8 +52,10 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
         put(layout.row(state, id), body, nth, buffer);
         if Item::Node(id) == outline.selected {
             highlight(body, nth, is_focused, buffer);
-        } else if chosen.contains(&id) {
-            buffer.cell_mut((body.x - 1, body.y + nth as u16)).map(|cell| cell.set_char('▏').set_style(ACCENT));
+        } else if chosen.contains(&id)
+            && let Some(cell) = buffer.cell_mut((body.x - 1, body.y + nth as u16))
+        {
+            cell.set_char('▏').set_style(ACCENT);
         }
     }
     scrollbar(&shown, outline.layers.len(), body, buffer);
@@ -67,7 +71,8 @@ struct Columns {
 
 impl Columns {
     fn fit(state: &State, room: usize) -> Self {
-        let (cells, outline) = (state.cells(), &state.views.network.outline);
+        let cells = state.cells();
+        let outline = &state.views.network.outline;
         // Widths come from the extremes of the whole network, so that they hold still while it scrolls.
         let items = || outline.layers.iter().map(|&id| Item::Node(id));
         let largest = |column: Column| items().max_by_key(|&item| cells.key(item, column));
@@ -128,7 +133,9 @@ impl Columns {
     }
 
     fn row(&self, state: &State, id: NodeId) -> Line<'static> {
-        let (cells, item, style) = (state.cells(), Item::Node(id), look::of_layer(&state.graph().nodes[id].op));
+        let cells = state.cells();
+        let item = Item::Node(id);
+        let style = look::of_layer(&state.graph().nodes[id].op);
         self.line(|column, width| {
             let text = cells.text(item, column);
             let text = if column == Column::Layer { clip_start(&text, width) } else { clip(&text, width) };

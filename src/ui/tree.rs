@@ -19,7 +19,8 @@ use crate::run::LayerStatistics;
 use crate::text::figure;
 
 pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
-    let (outline, is_focused) = (&state.views.network.outline, state.focus.pane == Pane::Tree);
+    let outline = &state.views.network.outline;
+    let is_focused = state.focus.pane == Pane::Tree;
     let statistics = (state.focus.view == View::Diagnose).then(|| statistics(state));
     let note = match (&statistics, area.width) {
         (Some(_), _) => "gradient  spread  dead",
@@ -56,7 +57,8 @@ fn label(state: &State, row: &Row, width: usize) -> Line<'static> {
     let (first, style, second) = match row.item {
         Item::Scope(ROOT) => (state.bench.shown.title(), BOLD, String::new()),
         Item::Scope(id) => {
-            let (name, kind) = (&graph.scopes[id].head.name, describe(graph, row.item));
+            let name = &graph.scopes[id].head.name;
+            let kind = describe(graph, row.item);
             let says_nothing_new = name.replace('_', " ").starts_with(&kind);
             (
                 format!("{} {name}", if row.is_open == Some(true) { '▾' } else { '▸' }),
@@ -83,8 +85,8 @@ fn label(state: &State, row: &Row, width: usize) -> Line<'static> {
 }
 
 fn totals(state: &State, row: &Row, with_macs: bool) -> String {
-    let (cost, numbers) =
-        (state.graph().cost_of(row.item), if state.numbers == Numbers::Exact { Numbers::Short } else { state.numbers });
+    let cost = state.graph().cost_of(row.item);
+    let numbers = if state.numbers == Numbers::Exact { Numbers::Short } else { state.numbers };
     let cell = |count: u64| if count == 0 { "–".to_owned() } else { numbers.count(count) };
     match (row.is_open, with_macs) {
         (Some(true), _) => String::new(),

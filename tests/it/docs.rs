@@ -83,7 +83,8 @@ fn the_schema_is_the_loaders() {
 /// An example's first line is a comment with its file's name, and maybe its parameter count: `# net.yaml: 1,234`.
 #[test]
 fn the_yaml_examples_load() {
-    let (scratch, examples) = (Scratch::new(), blocks("yaml"));
+    let scratch = Scratch::new();
+    let examples = blocks("yaml");
     let named = examples.iter().map(|example| {
         let mut words = example.lines().next().unwrap().split([' ', ':']).filter(|word| !word.is_empty()).skip(1);
         let name = words

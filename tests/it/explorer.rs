@@ -30,7 +30,8 @@ const TYPED: [&str; 14] = [
 #[test]
 fn no_keys_or_sizes_make_it_panic_or_hang() {
     let seed = std::env::var("CNN_TUI_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let (mut random, (sender, messages)) = (rand_pcg::Pcg64Mcg::seed_from_u64(seed), mpsc::channel());
+    let mut random = rand_pcg::Pcg64Mcg::seed_from_u64(seed);
+    let (sender, messages) = mpsc::channel();
     let mut runtime = Runtime::new(Mail::new(move |message| _ = sender.send(message)), Arrangements::default());
     let mut state = opened("mini-resnet");
     // Keys that write files are left out, since they would write them here.

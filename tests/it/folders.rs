@@ -52,8 +52,13 @@ fn a_full_disk_is_reported_and_spoils_nothing() {
     scratch.run(&format!("{RUN} --steps 10 --out out"));
     let checkpoint = std::fs::read(scratch.path("out/checkpoint.safetensors")).unwrap();
     // A limit on the size of files stands in for the disk: the next checkpoint does not fit.
-    let script = "trap '' XFSZ; ulimit -f 400; exec \"$0\" train --resume out --steps 20";
-    let output = Command::new("sh").args(["-c", script, BINARY]).current_dir(scratch.dir()).output().unwrap();
+    let script = "ulimit -f 400; exec \"$0\" train --resume out --steps 20";
+    let output = Command::new("sh")
+        .args(["-c", script, BINARY])
+        .current_dir(scratch.dir())
+        .env("XDG_STATE_HOME", scratch.state_home())
+        .output()
+        .unwrap();
     let message = String::from_utf8_lossy(&output.stderr);
     assert!(
         output.status.code() == Some(1) && message.contains("cannot write out/checkpoint.safetensors"),
@@ -73,12 +78,12 @@ fn a_run_is_never_overwritten_or_changed() {
     // The folder holds its own preset, so the user's may go, and so may the folder.
     std::fs::remove_file(scratch.path("net.yaml")).unwrap();
     std::fs::rename(scratch.path("out"), scratch.path("moved")).unwrap();
-    assert_eq!(scratch.json("train --resume moved")["runs"], first["runs"]);
+    assert_eq!(losses(&scratch.json("train --resume moved")), losses(&first));
     assert_eq!(scratch.json("summary moved/2-lr=0.1-seed1/weights.safetensors")["params"], 61_706);
 
     let manifest = "moved/1-lr=0.01-seed1/run.json";
-    scratch.write(manifest, scratch.read(manifest).replace("\"version\": 1", "\"version\": 2"));
-    assert!(scratch.refusal("runs moved").contains("a later cnn-tui"));
+    scratch.write(manifest, scratch.read(manifest).replace("\"version\": 2", "\"version\": 3"));
+    assert!(scratch.refusal("runs moved/1-lr=0.01-seed1").contains("a later cnn-tui"));
 }
 
 #[test]

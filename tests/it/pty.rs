@@ -16,11 +16,10 @@ pub struct Pty {
 impl Pty {
     pub fn spawn(command: CommandBuilder, columns: u16, rows: u16) -> Self {
         let pair = native_pty_system().openpty(PtySize { rows, cols: columns, ..PtySize::default() }).unwrap();
-        let (child, seen) = (
-            pair.slave.spawn_command(command).unwrap(),
-            Arc::new(Mutex::new((vt100::Parser::new(rows, columns, 0), Vec::new()))),
-        );
-        let (mut reader, shared) = (pair.master.try_clone_reader().unwrap(), seen.clone());
+        let child = pair.slave.spawn_command(command).unwrap();
+        let seen = Arc::new(Mutex::new((vt100::Parser::new(rows, columns, 0), Vec::new())));
+        let mut reader = pair.master.try_clone_reader().unwrap();
+        let shared = seen.clone();
         std::thread::spawn(move || {
             let mut chunk = [0; 1 << 16];
             while let Ok(len @ 1..) = reader.read(&mut chunk) {

@@ -50,7 +50,8 @@ fn pretend(state: &mut State, seconds_each_step: f64) {
     for Submission { id, run, .. } in state.take_effects().into_iter().flat_map(started) {
         let network = run.network.clone();
         let [residual, norm, zero, _] = network.toggles.map(|toggle| toggle.on);
-        let (graph, pace) = (&network.graph, if residual { 90.0 } else { 900.0 } * if zero { 1.6 } else { 1.0 });
+        let graph = &network.graph;
+        let pace = if residual { 90.0 } else { 900.0 } * if zero { 1.6 } else { 1.0 };
         let layers = graph.taps().iter().map(|tap| graph.nodes[tap.layer].path.clone()).collect_vec();
         let growth = |depth: usize, is_there: bool| if is_there { 1.125_f32.powi(depth as i32) } else { 1.0 };
         let layer = |depth| LayerStatistics {
@@ -69,7 +70,8 @@ fn pretend(state: &mut State, seconds_each_step: f64) {
             accuracy: 1.0 - loss / 2.4,
             seconds: f64::from(step) * seconds_each_step,
         }));
-        let (loss, accuracy) = (losses[losses.len() - 1], 0.97 - losses[losses.len() - 1] / 2.4);
+        let loss = losses[losses.len() - 1];
+        let accuracy = 0.97 - losses[losses.len() - 1] / 2.4;
         records.push(Record::Validation(Validation {
             step: losses.len() as u64,
             loss,
@@ -83,8 +85,9 @@ fn pretend(state: &mut State, seconds_each_step: f64) {
             .map(|index| 0.08 + (index * 37 % 11) as f32 / 110.0)
             .collect_vec();
         records.extend(network.space.as_ref().map(|_| Record::Architecture(Architecture { step: 400, loss, weights })));
-        let (params, macs, search) =
-            (graph.total().params, graph.total().macs, network.space.map(|space| (space.nodes, space.operations)));
+        let params = graph.total().params;
+        let macs = graph.total().macs;
+        let search = network.space.map(|space| (space.nodes, space.operations));
         let device = "cpu".into();
         let header =
             Header { params, macs, classes: 8, device, val_images: None, layers, has_batch_norm: norm, search };

@@ -3,7 +3,8 @@
 use portable_pty::CommandBuilder;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::common::{BINARY, Scratch, eventually};
+use crate::common::{BINARY, Scratch, eventually, losses};
+use crate::keeping::{NET, each};
 use crate::pty::Pty;
 
 const ENDLESS: &str = "mini-resnet --set n=1 --steps 1000000 --threads 1";
@@ -41,7 +42,8 @@ impl Pty {
     }
 
     fn is_restored(&self) -> bool {
-        let (screen, modes) = (self.screen(), format!("{:?}", self.master.get_termios().unwrap().local_flags));
+        let screen = self.screen();
+        let modes = format!("{:?}", self.master.get_termios().unwrap().local_flags);
         !screen.alternate_screen() && !screen.hide_cursor() && !screen.bracketed_paste() && modes.contains("ICANON")
     }
 
@@ -141,10 +143,7 @@ fn runs_are_kept_and_followed_and_no_file_is_replaced_unasked() {
     pty.press("W\r", "is there already");
     assert_eq!(scratch.read("chart.svg"), "mine");
     pty.press("W\r", "wrote chart.svg");
-    assert_eq!(
-        crate::common::losses(&scratch.json("runs runs")),
-        crate::common::losses(&scratch.json("train mini-resnet --set n=1 --steps 24"))
-    );
+    assert_eq!(losses(&scratch.json("runs runs")), losses(&scratch.json("train mini-resnet --set n=1 --steps 24")));
 
     let mut watcher = explore(&scratch, "runs runs");
     watcher.expect("1 first");
@@ -164,10 +163,10 @@ fn the_explorer_writes_and_resumes_run_folders() {
     let mut pty = explore(&scratch, &format!("{ENDLESS} --out out"));
     pty.expect("steps/s").press(" ", "paused").press(" ", "steps/s").send("q");
     assert_eq!(pty.status(), 0);
-    let steps = crate::common::losses(&scratch.json("runs out"))[0].len() + 5;
+    let steps = losses(&scratch.json("runs out"))[0].len() + 5;
     explore(&scratch, &format!("--resume out --steps {steps}")).expect(&format!("step {steps}/{steps}  in"));
     let whole = scratch.json(&format!("train mini-resnet --set n=1 --threads 1 --steps {steps}"));
-    assert_eq!(crate::common::losses(&scratch.json("runs out")), crate::common::losses(&whole));
+    assert_eq!(losses(&scratch.json("runs out")), losses(&whole));
 }
 
 #[test]
@@ -183,4 +182,66 @@ fn an_onnx_file_is_saved_with_its_training_and_edited_as_a_copy() {
     let mut pty = launch(&scratch, BINARY, "saved.onnx", &[("EDITOR", "true")]);
     pty.expect("61,706").press("e", "reloaded");
     assert!(scratch.read("my-saved.yaml").contains("layers:"));
+}
+
+#[test]
+fn two_files_of_one_name_are_two_runs() {
+    let scratch = Scratch::new();
+    scratch.write("a/net.yaml", NET).write("b/net.yaml", NET.replace("out: 4", "out: 9"));
+    let mut pty = explore(&scratch, "a/net.yaml");
+    pty.expect("step 400/400  in").press(":open b/net.yaml\r", "›2 baseline, version 2").expect("step 400/400  in");
+    pty.press(":save x.onnx\r", "wrote x.onnx").press(":save b/net.yaml\r", "what the network is read from");
+    assert_eq!(scratch.json("summary x.onnx")["macs"], scratch.json("summary b/net.yaml")["macs"]);
+}
+
+#[test]
+fn save_is_checked_first_and_outlasts_a_restart() {
+    let scratch = Scratch::new();
+    assert!(scratch.refusal("lenet5 --save w.pt").contains(".safetensors or .onnx"));
+    let mut pty = explore(&scratch, "lenet5 --seconds 2 --threads 1 --save w.safetensors");
+    pty.expect("steps/s").send("R");
+    eventually(|| "the weights".into(), || scratch.path("w.safetensors").exists());
+}
+
+#[test]
+fn a_dropped_explorer_comes_back_and_no_key_destroys_its_run() {
+    let scratch = Scratch::new();
+    let mut pty = explore(&scratch, "lenet5 --steps 100000000 --schedule constant --threads 1");
+    pty.expect("is being kept").press("Mmine\r", "1 mine").press("2L", "(log)").signal(Signal::HUP);
+    assert_eq!(pty.status(), 129);
+    let kept = losses(&scratch.json("runs")).remove(0);
+
+    let mut other = explore(&scratch, "tiny-cnn --steps 1");
+    other.expect("`cnn-tui --continue` brings back 1 unfinished run").send("q");
+    assert_eq!(other.status(), 0);
+
+    let mut pty = explore(&scratch, "--continue");
+    pty.expect("1 mine").expect("(log)").expect(&format!("step {}/100000000  paused", kept.len()));
+    pty.press(" ", "steps/s").press("R", "the run is still in").press("X", "no runs yet").send("q");
+    assert_eq!(pty.status(), 0);
+    let later = losses(&scratch.json("runs"));
+    assert!(later.len() == 1 && later[0].starts_with(&kept));
+}
+
+#[test]
+fn a_run_is_saved_kept_and_detached_while_it_trains() {
+    let scratch = Scratch::new();
+    let mut pty = explore(&scratch, &format!("{ENDLESS} --schedule constant"));
+    pty.expect("steps/s").press(":save now.safetensors\r", "as of step").press(":keep mine\r", "wrote mine");
+    assert_eq!(each(&scratch, "runs mine", "status"), ["running"]);
+    pty.send("D");
+    assert_eq!(pty.status(), 0);
+    let steps = || losses(&scratch.json("runs mine"))[0].len();
+    let at_exit = steps();
+    eventually(|| "more steps".into(), || steps() > at_exit);
+
+    let mut pty = explore(&scratch, "--continue");
+    pty.expect("running");
+    let manifest: serde_json::Value = serde_json::from_str(&scratch.read("mine/run.json")).unwrap();
+    let detached = Pid::from_raw(manifest["owner"]["process"]["pid"].as_i64().unwrap() as i32).unwrap();
+    kill_process(detached, Signal::TERM).unwrap();
+    pty.expect("paused");
+    let whole =
+        scratch.json(&format!("train mini-resnet --set n=1 --threads 1 --schedule constant --steps {}", steps()));
+    assert_eq!(losses(&scratch.json("runs mine")), losses(&whole));
 }

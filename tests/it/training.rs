@@ -33,7 +33,8 @@ fn variants_start_from_the_same_weights_in_the_layers_that_they_share() {
 #[test]
 fn a_run_that_blows_up_is_a_result() {
     let result = Scratch::new().json("train mini-resnet --set bn=false");
-    let (run, losses) = (&result["runs"][0], &losses(&result)[0]);
+    let run = &result["runs"][0];
+    let losses = &losses(&result)[0];
     assert_eq!((run["diverged_at"].as_u64(), losses.last()), (Some(losses.len() as u64), Some(&None)));
     assert!(run["val_accuracy"].is_null() && run["label"] == "BN off");
 }
