@@ -63,7 +63,7 @@ pub enum Output {
     Table(String),
     Preset(String),
     Figure(Plot),
-    Network(Arc<Model>, Network, ExportFormat),
+    Network(Arc<Model>, Box<Network>, ExportFormat),
     Weights { id: RunId, run: Arc<Resolved>, folder: Option<PathBuf> },
 }
 

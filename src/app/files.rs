@@ -46,7 +46,7 @@ impl State {
             (Some(ExportFormat::Yaml), _, Some((supernet, genotype))) => {
                 Output::Preset(shown.spec.model.found_yaml(supernet, &genotype)?)
             }
-            (Some(format), ..) => Output::Network(shown.spec.model.clone(), shown.network.clone(), format),
+            (Some(format), ..) => Output::Network(shown.spec.model.clone(), shown.network.clone().into(), format),
         };
         self.write(file, output);
         Ok(())

@@ -100,6 +100,7 @@ fn a_lengthened_cosine_run_is_not_a_longer_one() {
 
 #[test]
 fn a_resume_refuses_what_has_changed_or_gone_and_wipes_nothing() {
+    type Damage = fn(&Path);
     let flip_a_bit = |path: &Path| {
         let mut contents = std::fs::read(path).unwrap();
         let at = contents.len() - 100;
@@ -110,11 +111,11 @@ fn a_resume_refuses_what_has_changed_or_gone_and_wipes_nothing() {
         |path: &Path| std::fs::write(path, std::fs::read_to_string(path).unwrap().replace("relu", "tanh")).unwrap();
     let cut = |path: &Path| std::fs::File::options().write(true).open(path).unwrap().set_len(900).unwrap();
     let remove = |path: &Path| std::fs::remove_file(path).unwrap();
-    let cases: [(&str, &dyn Fn(&Path), &str); 4] = [
-        ("r/preset.yaml", &edit, "has changed since the run began"),
-        ("r/checkpoint.safetensors", &flip_a_bit, "is damaged"),
-        ("r/checkpoint.safetensors", &cut, "is damaged"),
-        ("r/checkpoint.safetensors", &remove, "no longer has its checkpoint"),
+    let cases: [(&str, Damage, &str); 4] = [
+        ("r/preset.yaml", edit, "has changed since the run began"),
+        ("r/checkpoint.safetensors", flip_a_bit, "is damaged"),
+        ("r/checkpoint.safetensors", cut, "is damaged"),
+        ("r/checkpoint.safetensors", remove, "no longer has its checkpoint"),
     ];
     for (file, damage, message) in cases {
         let scratch = with_net();
