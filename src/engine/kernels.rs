@@ -78,11 +78,10 @@ pub trait Kernels: Sized {
     fn plan(program: &Self::Program) -> &Plan;
 
     /// Fills the plan's input. Samples past the end of `picks` are zeros.
-    fn feed(&mut self, program: &Self::Program, images: &Images, picks: &[Pick]) -> Result<()>;
+    fn feed(&mut self, program: &Self::Program, images: &Images, picks: &[Pick], pass: Pass<'_>) -> Result<()>;
     fn forward(&mut self, program: &mut Self::Program, store: &mut Store<Self>, pass: Pass<'_>) -> Result<()>;
-    /// After a forward pass with these labels. It leaves its gradient where the backward pass starts.
-    fn loss(&mut self, program: &Self::Program, labels: &[u32]) -> Result<Loss>;
-    fn backward(&mut self, program: &mut Self::Program, store: &mut Store<Self>, pass: Pass<'_>) -> Result<()>;
+    /// Takes the loss of the latest forward pass, and its gradients.
+    fn backward(&mut self, program: &mut Self::Program, store: &mut Store<Self>, pass: Pass<'_>) -> Result<Loss>;
     /// Copies a map from the arena to the host as N×C×H×W, for as many samples as `rows` holds.
     fn gather(&mut self, program: &Self::Program, map: Map, rows: &mut [f32]) -> Result<()>;
     /// What the probes wrote in the latest pass that ran them.

@@ -115,10 +115,9 @@ impl<K: Kernels> Engine for Trainer<K> {
         ensure!(labels.iter().all(|&label| (label as usize) < classes), "a label is past the network's last class");
 
         let pass = Pass { labels, seed: batch.seed, probe: measure };
-        self.kernels.feed(program, batch.images, batch.picks)?;
+        self.kernels.feed(program, batch.images, batch.picks, pass)?;
         self.kernels.forward(program, &mut self.store, pass)?;
-        let Loss { mean, logits } = self.kernels.loss(program, labels)?;
-        self.kernels.backward(program, &mut self.store, pass)?;
+        let Loss { mean, logits } = self.kernels.backward(program, &mut self.store, pass)?;
 
         let mut layers = None;
         if measure {
@@ -150,7 +149,7 @@ impl<K: Kernels> Engine for Trainer<K> {
         let (batch, maps) = (K::plan(&self.inference).batch, K::plan(&self.inference).outputs.clone());
         let mut kept = vec![Vec::new(); maps.len()];
         for picks in picks.chunks(batch) {
-            self.kernels.feed(&self.inference, images, picks)?;
+            self.kernels.feed(&self.inference, images, picks, Pass::default())?;
             self.kernels.forward(&mut self.inference, &mut self.store, Pass::default())?;
             for (&map, values) in maps.iter().zip(&mut kept) {
                 let done = values.len();

@@ -177,6 +177,10 @@ EXPORT int cuMemcpyDtoH_v2(void *to, const void *from, size_t bytes) {
     return on_card([&] { return std::memcpy(to, from, bytes), OK; });
 }
 
+EXPORT int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes, void *) {
+    return cuMemcpyDtoH_v2(to, from, bytes);
+}
+
 EXPORT int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t bytes, void *) {
     return cuMemcpyDtoH_v2(to, from, bytes);
 }

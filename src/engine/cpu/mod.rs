@@ -95,6 +95,30 @@ impl<S: Isa> Cpu<S> {
         }
     }
 
+    /// dfdx's cross-entropy. Its gradient goes where the backward pass starts.
+    fn loss(&mut self, program: &Program, labels: &[u32]) -> Result<Loss> {
+        let output = program.plan.outputs[0];
+        let output_gradient = program.plan.output_gradient.context("the plan has no backward pass")?;
+        let classes = output.channels * output.pixels();
+        let mut rows = vec![0.0; labels.len() * classes];
+        self.gather(program, output, &mut rows)?;
+        let mut one_hot = vec![0.0; rows.len()];
+        for (row, &label) in one_hot.chunks_exact_mut(classes).zip(labels) {
+            row[label as usize] = 1.0;
+        }
+
+        let tensor = |values| self.device.try_tensor_from_vec(values, (labels.len(), classes)).map_err(failed);
+        let logits = tensor(rows.clone())?;
+        let loss = dfdx::losses::cross_entropy_with_logits_loss(logits.leaky_trace(), tensor(one_hot)?);
+        let mean = loss.as_vec()[0];
+        let mut gradients = loss.try_backward().map_err(failed)?;
+        let gradient = gradients.get_or_alloc_mut(&logits).map_err(failed)?;
+        // Lanes past the end of the batch get zeros.
+        let write = |element: &mut f32, index: usize| *element = gradient.get(index).copied().unwrap_or(0.0);
+        self.executor(&program.plan).each_element(output_gradient, write);
+        Ok(Loss { mean, logits: rows })
+    }
+
     fn walk(&mut self, program: &mut Program, store: &mut Store<Self>, pass: Pass<'_>, is_backward: bool) {
         let plan = &program.plan;
         let executor = Executor {
@@ -193,7 +217,7 @@ impl<S: Isa> Kernels for Cpu<S> {
         &program.plan
     }
 
-    fn feed(&mut self, program: &Program, images: &Images, picks: &[Pick]) -> Result<()> {
+    fn feed(&mut self, program: &Program, images: &Images, picks: &[Pick], _: Pass<'_>) -> Result<()> {
         self.executor(&program.plan).feed(images, picks);
         Ok(())
     }
@@ -203,34 +227,12 @@ impl<S: Isa> Kernels for Cpu<S> {
         Ok(())
     }
 
-    fn loss(&mut self, program: &Program, labels: &[u32]) -> Result<Loss> {
-        let output = program.plan.outputs[0];
-        let output_gradient = program.plan.output_gradient.context("the plan has no backward pass")?;
-        let classes = output.channels * output.pixels();
-        let mut rows = vec![0.0; labels.len() * classes];
-        self.gather(program, output, &mut rows)?;
-        let mut one_hot = vec![0.0; rows.len()];
-        for (row, &label) in one_hot.chunks_exact_mut(classes).zip(labels) {
-            row[label as usize] = 1.0;
-        }
-
-        let tensor = |values| self.device.try_tensor_from_vec(values, (labels.len(), classes)).map_err(failed);
-        let logits = tensor(rows.clone())?;
-        let loss = dfdx::losses::cross_entropy_with_logits_loss(logits.leaky_trace(), tensor(one_hot)?);
-        let mean = loss.as_vec()[0];
-        let mut gradients = loss.try_backward().map_err(failed)?;
-        let gradient = gradients.get_or_alloc_mut(&logits).map_err(failed)?;
-        // Lanes past the end of the batch get zeros.
-        let write = |element: &mut f32, index: usize| *element = gradient.get(index).copied().unwrap_or(0.0);
-        self.executor(&program.plan).each_element(output_gradient, write);
-        Ok(Loss { mean, logits: rows })
-    }
-
-    fn backward(&mut self, program: &mut Program, store: &mut Store<Self>, pass: Pass<'_>) -> Result<()> {
+    fn backward(&mut self, program: &mut Program, store: &mut Store<Self>, pass: Pass<'_>) -> Result<Loss> {
+        let loss = self.loss(program, pass.labels)?;
         let start = std::time::Instant::now();
         self.walk(program, store, pass, true);
         self.threads.pace.record(start.elapsed());
-        Ok(())
+        Ok(loss)
     }
 
     fn gather(&mut self, program: &Program, map: Map, rows: &mut [f32]) -> Result<()> {

@@ -1,6 +1,6 @@
 //! One run's use of a real card, through the CUDA driver.
 //!
-//! All work goes to the default stream, as dfdx's does, so it runs in order. Graphs are built node by node rather than
+//! All work but the reading of the loss goes to the default stream, as dfdx's does, so it runs in order. Graphs are built node by node rather than
 //! captured from a stream, so engines on other threads cannot disturb them.
 
 use std::collections::HashMap;
@@ -28,13 +28,15 @@ pub struct Card {
     context: Arc<Context>,
     functions: HashMap<&'static str, sys::CUfunction>,
     pub abilities: Abilities,
+    /// A stream that waits for nothing but the mark, and that mark.
+    reader: Option<(sys::CUstream, sys::CUevent)>,
 }
 
 pub struct Graph(sys::CUgraphExec);
 
 impl Card {
     pub fn new(context: Arc<Context>) -> Self {
-        Self { abilities: context.abilities, context, functions: HashMap::new() }
+        Self { abilities: context.abilities, context, functions: HashMap::new(), reader: None }
     }
 
     fn function(&mut self, call: &Call) -> Result<sys::CUfunction> {
@@ -78,11 +80,11 @@ impl Card {
         let mut nodes = Vec::new();
         for call in calls {
             let after: Vec<CUgraphNode> = call.after.iter().map(|&index| nodes[index]).collect();
-            let overlaps = after.len() == 1;
-            if !(self.context.overlaps_launches && overlaps) {
+            if after.is_empty() || !self.context.overlaps_launches {
                 nodes.push(self.add_node(graph, call, &after)?);
                 continue;
             }
+            // It overlaps the one before it in its own line, and waits outright for the other line.
             let node = self.add_node(graph, call, &after[1..])?;
             let from = after.as_ptr().cast();
             let to = from_ref(&node).cast();
@@ -142,6 +144,35 @@ impl Driver for Card {
         }
     }
 
+    fn mark(&mut self) -> Result<()> {
+        // As with the second line of launches, older cards keep to the default stream.
+        if !self.abilities.is_ampere_or_later() {
+            return Ok(());
+        }
+        self.context.bind()?;
+        let (stream, event) = match self.reader {
+            Some(reader) => reader,
+            None => {
+                let stream = result::stream::create(result::stream::StreamKind::NonBlocking).map_err(failed)?;
+                let event = result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING).map_err(failed)?;
+                *self.reader.insert((stream, event))
+            }
+        };
+        // SAFETY: both live until the card is dropped.
+        unsafe {
+            checked(sys::cuEventRecord(event, null_mut()))?;
+            checked(sys::cuStreamWaitEvent(stream, event, 0))
+        }
+    }
+
+    unsafe fn read_marked(&self, from: Address, bytes: &mut [u8]) -> Result<()> {
+        let Some((stream, _)) = self.reader else { return unsafe { self.read(from, bytes) } };
+        unsafe {
+            result::memcpy_dtoh_async(bytes, from, stream).map_err(failed)?;
+            checked(sys::cuStreamSynchronize(stream))
+        }
+    }
+
     unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()> {
         self.context.bind()?;
         // The driver has taken its own copy of pageable memory by the time that it returns.
@@ -180,5 +211,12 @@ impl Drop for Graph {
 impl Drop for Card {
     fn drop(&mut self) {
         self.context.finish_run();
+        if let Some((stream, event)) = self.reader {
+            // SAFETY: nothing else has them.
+            unsafe {
+                sys::cuStreamDestroy_v2(stream);
+                sys::cuEventDestroy_v2(event);
+            }
+        }
     }
 }

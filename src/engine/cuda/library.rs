@@ -70,6 +70,7 @@ forward! {
     cuMemsetD8Async(address: u64, value: u8, bytes: usize, stream: Pointer);
     cuMemcpyHtoDAsync_v2(to: u64, from: Pointer, bytes: usize, stream: Pointer);
     cuMemcpyDtoH_v2(to: Pointer, from: u64, bytes: usize);
+    cuMemcpyDtoHAsync_v2(to: Pointer, from: u64, bytes: usize, stream: Pointer);
     cuModuleLoad(module: Pointer, path: Pointer);
     cuModuleLoadData(module: Pointer, image: Pointer);
     cuModuleGetFunction(function: Pointer, module: Pointer, name: Pointer);

@@ -20,8 +20,8 @@ use super::{Engine, Setup, memory};
 
 /// `0` keeps every run in single precision, and `1` gives every run TF32.
 const TF32_VARIABLE: &str = "CNN_TUI_TF32";
-/// A batch whose forward pass has fewer MACs waits for launches and memory more than for arithmetic.
-const TF32_FROM: u64 = 16_000_000_000;
+/// The MACs of a batch's forward pass. Below this, TF32 saves a millisecond or two, which is not worth losing digits.
+const TF32_FROM: u64 = 10_000_000_000;
 
 pub fn count() -> usize {
     inventory::count().unwrap_or(0)

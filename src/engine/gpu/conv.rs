@@ -1,13 +1,12 @@
-//! Chooses each convolution's kernels, and cuts their work so that even a small map fills the card.
+//! Launches for the convolutions.
 
 use super::launch::{Argument, Launch, Pointer, QUAD, Region, THREADS, WARP, WARPS, launch};
 use super::lower::{Lowering, quads, view, view_at};
+use super::method::{Chooser, Method, Product};
 use super::sweep::Sweep;
-use super::tiles::{self, MAX_SLICES, Product, Tiling};
+use super::tiles::RESIDENT_BLOCKS;
 use crate::engine::plan::{Conv, Map, PANEL, Target};
 
-/// The blocks of the direct and depthwise kernels whose registers fit on one multiprocessor.
-const RESIDENT_BLOCKS: usize = 2;
 /// The taps that a block of `gradient_depthwise` takes.
 const DEPTHWISE_TAPS: usize = 9;
 /// How many times the blocks of `conv_depthwise` fill the card, so that the last of them leave little of it idle.
@@ -30,33 +29,30 @@ impl Lowering<'_> {
             return self.push(launch!("conv_depthwise", grid, from, to, target.add, weights, table));
         }
 
-        let terms = sweep.term_counts();
         let product = Product {
-            count: conv.shape.groups * sweep.phases(),
+            groups: conv.shape.groups,
             long: QUAD * sweep.columns(),
             short: sweep.width(),
-            depth: terms.iter().sum::<usize>().div_ceil(terms.len()),
+            depths: sweep.term_counts(),
         };
-        let Some(Tiling { tile, blocks, slices, .. }) = self.tiling(&product) else {
-            let tiles = product.count * sweep.width().div_ceil(PANEL) * sweep.columns().div_ceil(WARP);
-            let split = self.warps_for_each(tiles, product.depth.div_ceil(QUAD));
+        let Method { tile, blocks, parts, .. } = self.chooser().convolution(&product);
+        let Some(tile) = tile else {
             let kernel = if sweep.is_transposed { "transposed_direct" } else { "conv_direct" };
-            let grid = [(tiles * split).div_ceil(WARPS), 1];
-            return self.push(launch!(kernel, grid, from, to, target.add, weights, table, split));
+            return self.push(launch!(kernel, [blocks, 1], from, to, target.add, weights, table, parts));
         };
         let kernel = if sweep.is_transposed { tile.transposed } else { tile.forward };
         let (stages, shared_bytes) = tile.stages(self.card);
         let tiled = |to: Argument, add: bool| Launch {
             shared_bytes,
-            ..launch!(kernel, [blocks, slices], from, to, add, weights, table, stages)
+            ..launch!(kernel, [blocks, parts], from, to, add, weights, table, stages)
         };
-        if slices == 1 {
+        if parts == 1 {
             return self.push(tiled(to, target.add));
         }
         let len = target.map.block_len() * plan.lanes;
-        let scratch = self.scratch(slices * len);
+        let scratch = self.scratch(parts * len);
         self.push(tiled(view_at(plan, target.map, scratch), false));
-        self.push(self.add_slices(scratch, slices, self.start(target.map), target.add, len));
+        self.push(self.add_slices(scratch, parts, self.start(target.map), target.add, len));
     }
 
     /// Nothing in the pass reads it, so it runs beside the other launches.
@@ -65,24 +61,27 @@ impl Lowering<'_> {
         let shape = conv.shape;
         let sweep = Sweep::new(conv, false, quads(plan));
         let terms = shape.window.taps() * shape.inputs;
-        let product = Product { count: shape.groups, long: terms, short: shape.outputs, depth: QUAD * sweep.columns() };
-        let tiling = if shape.depthwise { None } else { self.tiling(&product) };
-        let (kernel, blocks) = match &tiling {
-            Some(tiling) => (tiling.tile.gradient, tiling.blocks),
-            None if shape.depthwise => ("gradient_depthwise", shape.panels() * PANEL * terms.div_ceil(DEPTHWISE_TAPS)),
-            None => ("gradient_direct", shape.groups * shape.panels() * terms.div_ceil(PANEL)),
-        };
-        let slices = match &tiling {
-            Some(tiling) => tiling.slices,
-            None if sweep.columns() <= FEW_COLUMNS => 1,
-            None => self.column_slices(sweep.columns(), blocks, 1),
+        let (kernel, tile, blocks, slices) = if shape.depthwise {
+            let blocks = shape.panels() * PANEL * terms.div_ceil(DEPTHWISE_TAPS);
+            let is_few = sweep.columns() <= FEW_COLUMNS;
+            (
+                "gradient_depthwise",
+                None,
+                blocks,
+                if is_few { 1 } else { self.column_slices(sweep.columns(), blocks, 1) },
+            )
+        } else {
+            let depths = vec![QUAD * sweep.columns()];
+            let product = Product { groups: shape.groups, long: terms, short: shape.outputs, depths };
+            let Method { tile, blocks, parts, .. } = self.chooser().gradient(&product);
+            (tile.map_or("gradient_direct", |tile| tile.gradient), tile, blocks, parts)
         };
 
         let gradient = Pointer::Into(Region::Gradients, conv.weights);
         let to = if slices > 1 { self.side_scratch(slices * shape.weights_len()) } else { gradient };
         let mut first = launch!(kernel, [blocks, slices], view(plan, conv.x), view(plan, dy), to, self.sweep(sweep));
-        if let Some(tiling) = tiling {
-            let (stages, shared_bytes) = tiling.tile.stages(self.card);
+        if let Some(tile) = tile {
+            let (stages, shared_bytes) = tile.stages(self.card);
             first.arguments.push(stages.into());
             first.shared_bytes = shared_bytes;
         }
@@ -90,30 +89,21 @@ impl Lowering<'_> {
         self.push_aside(first, second, [conv.x, dy]);
     }
 
-    /// `None` where the direct kernels are quicker.
-    fn tiling(&self, product: &Product) -> Option<Tiling> {
-        /// What a multiprocessor does in the direct kernels.
-        const MACS_PER_NANOSECOND: f64 = 70.0;
-        let macs = product.count * product.long * product.short.next_multiple_of(PANEL) * product.depth;
-        let direct = macs as f64 / MACS_PER_NANOSECOND / self.card.processors as f64;
-        tiles::quickest(product, self.tiles, self.card.processors).filter(|tiling| tiling.nanoseconds < direct)
+    fn chooser(&self) -> Chooser {
+        Chooser { tiles: self.tiles, processors: self.card.processors }
     }
 
     /// Slices of the columns that fill the card `rounds` times, each with work for all of a block's threads.
     fn column_slices(&self, columns: usize, blocks: usize, rounds: usize) -> usize {
-        let wanted = (rounds * RESIDENT_BLOCKS * self.card.processors / blocks).clamp(1, MAX_SLICES);
+        let wanted = (rounds * RESIDENT_BLOCKS * self.card.processors / blocks).max(1);
         columns.div_ceil(columns.div_ceil(wanted).next_multiple_of(THREADS))
     }
 
-    /// How many warps of a block share each of `tiles` sums of `parts` parts, so that they fill the card.
-    fn warps_for_each(&self, tiles: usize, parts: usize) -> usize {
-        let wanted = RESIDENT_BLOCKS * WARPS * self.card.processors / tiles;
-        1 << wanted.min(parts).clamp(1, WARPS).ilog2()
-    }
-
     fn add_slices(&self, slices: Pointer, count: usize, to: Pointer, add: bool, len: usize) -> Launch {
-        let tiles = (len / QUAD).div_ceil(WARP);
-        let split = self.warps_for_each(tiles.div_ceil(2), count.div_ceil(4));
-        launch!("add_slices", [(tiles * split).div_ceil(WARPS), 1], slices, count, to, add, len / QUAD, split)
+        // Several warps share a sum when there are many slices, and too few sums to fill the card.
+        let sums = (len / QUAD).div_ceil(WARP);
+        let spare = 2 * RESIDENT_BLOCKS * WARPS * self.card.processors / sums;
+        let split: usize = 1 << spare.min(count.div_ceil(4)).clamp(1, WARPS).ilog2();
+        launch!("add_slices", [(sums * split).div_ceil(WARPS), 1], slices, count, to, add, len / QUAD, split)
     }
 }

@@ -24,7 +24,7 @@ impl Abilities {
     }
 }
 
-/// Everything happens in the order asked, dfdx's own work included, and only [`read`](Self::read) waits for it.
+/// Everything happens in the order asked, dfdx's own work included, and only reading waits for it.
 ///
 /// The unsafe methods have one condition: the memory that they, or their kernels, reach is allocated.
 pub trait Driver {
@@ -38,9 +38,17 @@ pub trait Driver {
     fn free_memory(&self) -> u64;
     fn address(memory: &Memory<Self>) -> Address;
     fn record(&mut self, calls: Vec<Call>) -> Result<Self::Graph>;
+    /// Notes how far the work has been asked for, for [`read_marked`](Self::read_marked).
+    fn mark(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()>;
     unsafe fn read(&self, from: Address, bytes: &mut [u8]) -> Result<()>;
+    /// Need wait only for the work before the mark. The work after it must not write what is read.
+    unsafe fn read_marked(&self, from: Address, bytes: &mut [u8]) -> Result<()> {
+        unsafe { self.read(from, bytes) }
+    }
     unsafe fn launch(&mut self, call: &Call) -> Result<()>;
     unsafe fn replay(&mut self, graph: &Self::Graph) -> Result<()>;
 }

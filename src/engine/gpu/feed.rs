@@ -10,7 +10,7 @@ use super::block::Block;
 use super::driver::Driver;
 use super::launch::{Launch, Pointer, launch};
 use super::lower::{covering, view};
-use crate::engine::kernels::{Images, Pick};
+use crate::engine::kernels::{Images, Pass, Pick};
 use crate::engine::plan::Plan;
 
 struct Set<D: Driver> {
@@ -24,15 +24,15 @@ pub struct Feeder<D: Driver> {
     sets: Vec<Set<D>>,
     /// One batch of a set that is not on the device.
     batch: Block<D>,
-    /// The picks, and then for bytes each channel's scale and shift.
-    request: Block<D>,
+    /// The dropout seed, the labels, the picks, and then for bytes each channel's scale and shift.
+    pub request: Block<D>,
 }
 
 impl<D: Driver> Feeder<D> {
     pub const EMPTY: Self = Self { sets: Vec::new(), batch: Block::EMPTY, request: Block::EMPTY };
 
     /// Sends what the device lacks, and gives the launch that fills the plan's input.
-    pub fn send(&mut self, driver: &D, plan: &Plan, images: &Images, picks: &[Pick]) -> Result<Launch> {
+    pub fn send(&mut self, driver: &D, plan: &Plan, images: &Images, picks: &[Pick], pass: Pass<'_>) -> Result<Launch> {
         let input = plan.input;
         let mut scales = Vec::new();
         let (owner, bytes, element): (Arc<dyn Any>, &[u8], usize) = match images {
@@ -54,21 +54,21 @@ impl<D: Driver> Feeder<D> {
                 Pointer::Fixed(self.batch.fill(driver, &picked.concat())?)
             }
         };
-        let words = picks.iter().zip(0..).flat_map(|(pick, nth)| {
+        let mut words = vec![pass.seed];
+        words.extend(pass.labels);
+        let picks_start = words.len();
+        for (pick, nth) in picks.iter().zip(0..) {
             let [down, right] = pick.offset.map(i32::cast_unsigned);
-            [if resident.is_some() { pick.index } else { nth }, u32::from(pick.flip), down, right]
-        });
-        let request = self.request.fill(driver, &words.chain(scales.iter().copied()).collect_vec())?;
-        let scales = (!scales.is_empty()).then_some(Pointer::Fixed(request + 16 * picks.len() as u64));
-        Ok(launch!(
-            "feed",
-            covering(plan, input),
-            view(plan, input),
-            pixels,
-            Pointer::Fixed(request),
-            picks.len(),
-            scales
-        ))
+            words.extend([if resident.is_some() { pick.index } else { nth }, u32::from(pick.flip), down, right]);
+        }
+        let scales_start = (!scales.is_empty()).then_some(words.len());
+        words.extend(scales);
+        // Room for the longest request, so that the recorded passes find it in the same place every time.
+        self.request.reserve(driver, 1 + 5 * plan.batch + 2 * input.channels)?;
+        let request = self.request.fill(driver, &words)?;
+        let at = |start: usize| Pointer::Fixed(request + 4 * start as u64);
+        let to = view(plan, input);
+        Ok(launch!("feed", covering(plan, input), to, pixels, at(picks_start), picks.len(), scales_start.map(at)))
     }
 
     /// Where a set is on the device. It goes there on first use, if that leaves half of the free memory.

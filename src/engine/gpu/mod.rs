@@ -11,6 +11,7 @@ pub mod emulator;
 mod feed;
 pub mod launch;
 mod lower;
+mod method;
 mod order;
 mod pointwise;
 mod pool;
@@ -48,7 +49,6 @@ pub struct Gpu<D: Driver> {
     arena: Block<D>,
     scratch: Block<D>,
     side_scratch: Block<D>,
-    request: Block<D>,
     report: Block<D>,
     feeder: Feeder<D>,
     /// What a launch outside the plan is told, and what it answers.
@@ -98,10 +98,10 @@ impl<D: Driver> Recording<D> {
 
 impl<D: Driver> Gpu<D> {
     pub fn new(driver: D, precision: Precision) -> Self {
-        let [arena, scratch, side_scratch, request, report, question, answer] = [Block::EMPTY; 7];
+        let [arena, scratch, side_scratch, report, question, answer] = [Block::EMPTY; 6];
         let feeder = Feeder::EMPTY;
         let tiles = precision.tiles();
-        Self { precision, tiles, arena, scratch, side_scratch, request, report, feeder, question, answer, driver }
+        Self { precision, tiles, arena, scratch, side_scratch, report, feeder, question, answer, driver }
     }
 
     fn bases(&self, program: &Program<D>, store: &Store<Self>) -> Bases {
@@ -110,7 +110,7 @@ impl<D: Driver> Gpu<D> {
             (Region::Arena, self.arena.address()),
             (Region::Scratch, self.scratch.address()),
             (Region::SideScratch, self.side_scratch.address()),
-            (Region::Request, self.request.address()),
+            (Region::Request, self.feeder.request.address()),
             (Region::Report, self.report.address()),
             (Region::Tables, program.tables.address()),
             (Region::Saved, program.saved.address()),
@@ -193,7 +193,6 @@ impl<D: Driver> Kernels for Gpu<D> {
             (&mut self.arena, plan.arena_len * plan.lanes),
             (&mut self.scratch, lowering.scratch_len),
             (&mut self.side_scratch, lowering.side_scratch_len),
-            (&mut self.request, 1 + plan.batch),
             (&mut self.report, report_len(&plan)),
             (&mut saved, plan.saved_len),
             (&mut probes, plan.probes_len),
@@ -207,33 +206,31 @@ impl<D: Driver> Kernels for Gpu<D> {
         &program.plan
     }
 
-    fn feed(&mut self, program: &Program<D>, images: &Images, picks: &[Pick]) -> Result<()> {
-        let launch = self.feeder.send(&self.driver, &program.plan, images, picks)?;
+    fn feed(&mut self, program: &Program<D>, images: &Images, picks: &[Pick], pass: Pass<'_>) -> Result<()> {
+        let launch = self.feeder.send(&self.driver, &program.plan, images, picks, pass)?;
         // SAFETY: the feeder checked the picks against the images that it holds.
         unsafe { self.launch(&launch) }
     }
 
     fn forward(&mut self, program: &mut Program<D>, store: &mut Store<Self>, pass: Pass<'_>) -> Result<()> {
-        if program.plan.is_training {
-            self.request.fill(&self.driver, &[&[pass.seed], pass.labels].concat())?;
-        }
         let bases = self.bases(program, store);
         let recording = if pass.probe { &mut program.probed } else { &mut program.forward };
         // SAFETY: `prepare` sized the memory for this plan, and the store was laid out for the same graph.
         unsafe { recording.replay(&mut self.driver, bases) }
     }
 
-    /// The forward pass has already taken it, and this is the step's one wait for the card.
-    fn loss(&mut self, program: &Program<D>, labels: &[u32]) -> Result<Loss> {
-        let mut report: Vec<f32> = self.report.read(&self.driver, 0, report_len(&program.plan))?;
-        let total: f64 = report.drain(..labels.len()).map(f64::from).sum();
-        Ok(Loss { mean: (total / labels.len() as f64) as f32, logits: report })
-    }
-
-    fn backward(&mut self, program: &mut Program<D>, store: &mut Store<Self>, _: Pass<'_>) -> Result<()> {
+    /// The forward pass has already taken the loss. The card goes straight on, while the host reads that.
+    fn backward(&mut self, program: &mut Program<D>, store: &mut Store<Self>, _: Pass<'_>) -> Result<Loss> {
         let bases = self.bases(program, store);
+        self.driver.mark()?;
         // SAFETY: as for the forward pass.
-        unsafe { program.backward.replay(&mut self.driver, bases) }
+        unsafe { program.backward.replay(&mut self.driver, bases) }?;
+        let mut report = vec![0.0_f32; report_len(&program.plan)];
+        // SAFETY: `prepare` reserved that much, and the backward pass leaves it alone.
+        unsafe { self.driver.read_marked(self.report.address(), bytemuck::cast_slice_mut(&mut report)) }?;
+        let samples = program.plan.batch;
+        let total: f64 = report.drain(..samples).map(f64::from).sum();
+        Ok(Loss { mean: (total / samples as f64) as f32, logits: report })
     }
 
     fn gather(&mut self, program: &Program<D>, map: Map, rows: &mut [f32]) -> Result<()> {

@@ -9,13 +9,12 @@ use crate::graph::Activation;
 const WHOLE: usize = 0;
 const START: usize = 1;
 const FINISH: usize = 2;
-/// The columns that a block has in flight at once.
-const ROUND: usize = 4 * THREADS;
 /// Up to here, one block walks a channel in less time than a second launch would take.
-const FEW_COLUMNS: usize = 2 * ROUND;
+const FEW_COLUMNS: usize = 6 * THREADS;
 /// The blocks of these kernels that fit on one multiprocessor.
 const RESIDENT_BLOCKS: usize = 3;
 
+/// As in kernels/activation.cuh.
 fn code(activation: Option<Activation>) -> usize {
     match activation {
         None => 0,
@@ -55,28 +54,29 @@ impl Lowering<'_> {
         }
     }
 
-    fn by_channel(&self, map: Map) -> [usize; 2] {
+    /// `is_staged` if cutting a channel into slices would cost a second launch.
+    fn by_channel(&self, map: Map, is_staged: bool) -> [usize; 2] {
         let columns = map.pixels() * quads(self.plan);
-        if columns <= FEW_COLUMNS {
+        if is_staged && columns <= FEW_COLUMNS {
             return [map.channels, 1];
         }
         let slices = RESIDENT_BLOCKS * self.card.processors / map.channels;
-        [map.channels, slices.min(columns.div_ceil(ROUND)).clamp(1, THREADS)]
+        [map.channels, slices.min(columns.div_ceil(THREADS)).clamp(1, THREADS)]
     }
 
     pub(super) fn probe(&mut self, x: Map, slot: usize) {
         let moments = Pointer::Into(Region::Probes, slot);
-        self.staged(launch!("probe", self.by_channel(x), view(self.plan, x), moments), true);
+        self.staged(launch!("probe", self.by_channel(x, true), view(self.plan, x), moments), true);
     }
 
     pub(super) fn pointwise(&mut self, step: &Pointwise) {
-        let grid = self.by_channel(step.x);
         let activation = code(step.activation);
         let norm = norm_of(step.affine);
         let [x, addend, y] = [Some(step.x), step.addend, Some(step.y)].map(|map| view(self.plan, map));
         let [gamma, beta] = scale_and_shift(step.affine, Region::Parameters);
         let running = norm.map(|norm| Pointer::Into(Region::Running, norm.running));
         let saved = norm.filter(|_| self.plan.is_training).map(|norm| Pointer::Into(Region::Saved, norm.saved));
+        let grid = self.by_channel(step.x, saved.is_some());
         let eps = norm.map_or(0.0, |norm| norm.eps);
         let momentum = norm.map_or(0.0, |norm| norm.momentum);
         let whole = launch!("pointwise", grid, x, addend, y, activation, gamma, beta, running, saved, eps, momentum);
@@ -92,7 +92,7 @@ impl Lowering<'_> {
         let saved = norm_of(affine).map(|norm| Pointer::Into(Region::Saved, norm.saved));
         // Where `x` is not needed its buffer has been reused.
         let x = (saved.is_some() || matches!(slope, Slope::OfInput(_))).then_some(x);
-        let grid = self.by_channel(dy);
+        let grid = self.by_channel(dy, affine != Affine::None);
         let add = dx.is_some_and(|dx| dx.add);
         let [x, y, dy, dx] = [x, y, Some(dy), dx.map(|dx| dx.map)].map(|map| view(self.plan, map));
         let [gamma, beta] = scale_and_shift(affine, Region::Parameters);

@@ -5,6 +5,8 @@
 #endif
 
 #include "common.cuh"
+
+#include "activation.cuh"
 #include "slabs.cuh"
 #include "sweep.cuh"
 

@@ -5,13 +5,12 @@ constexpr int TAPS = 9;
 
 // The sweep alone decides the direction.
 KERNEL(conv_depthwise, Map from, Map to, int add, const float *weights, Sweep sweep) {
-    await_inputs();
-    unsigned tile = blockIdx.x;
-    const int channel = take(tile, to.channels);
-    const Phase phase(sweep, to, tile);
+    const Phase phase(sweep, to);
+    const int channel = phase.block;
     const int count = phase.terms->count;
     weights += sweep.weight<false>(channel);
     const Slice slice(phase.columns);
+    await_inputs();
     for (int column = slice.start + threadIdx.x; column < slice.end; column += THREADS) {
         const Position at = phase.locate(column);
         const Window window = phase.window(from, at, channel);
@@ -28,14 +27,14 @@ KERNEL(conv_depthwise, Map from, Map to, int add, const float *weights, Sweep sw
 
 // The grid covers the last panel's padding too, which gets zeros.
 KERNEL_FOR(3, gradient_depthwise, Map x, Map dy, float *slices, Sweep sweep) {
-    await_inputs();
-    const Phase phase(sweep, dy, 0);
+    const Phase phase(sweep, dy);
     unsigned tile = blockIdx.x;
     const int channel = take(tile, div_ceil(dy.channels, PANEL) * PANEL);
     const Term *terms = phase.terms + tile * TAPS;
 
     float totals[TAPS] = {};
     const Slice slice(channel < dy.channels ? phase.columns : 0);
+    await_inputs();
     for (int column = slice.start + threadIdx.x; column < slice.end; column += THREADS) {
         const Position at = phase.locate(column);
         const Window window = phase.window(x, at, channel);

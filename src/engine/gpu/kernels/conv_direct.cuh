@@ -26,16 +26,16 @@ template <bool TRANSPOSED>
 INLINE void direct(Map from, Map to, int add, const float *weights, const Sweep &sweep, int split) {
     __shared__ Quad parts[WARPS][PANEL][WARP];
     const int part = warp_index() % split;
-    unsigned tile = blockIdx.x * (WARPS / split) + warp_index() / split;
+    const Phase phase(sweep, to);
+    unsigned tile = phase.block * (WARPS / split) + warp_index() / split;
     const int first = take(tile, div_ceil(sweep.width, PANEL)) * PANEL;
     const int group = take(tile, sweep.groups);
-    const Phase phase(sweep, to, take(tile, sweep.phases()));
     const int column = tile * WARP + warp_lane();
     const Position at = phase.locate(column);
     const Window window = phase.window(from, at, group * sweep.depth);
 
     Quad totals[PANEL] = {};
-    const int count = phase.terms->count;
+    const int count = phase.count();
     weights += group * sweep.group_len;
     await_inputs();
     for (int k = 4 * part; k < count; k += 4 * split) {
@@ -78,7 +78,7 @@ template <int HALF> INLINE void fold(float (&values)[2 * WARP]) {
 // A block takes the weights of 8 terms by 8 outputs, over one slice of the columns.
 KERNEL(gradient_direct, Map x, Map dy, float *slices, Sweep sweep) {
     __shared__ float parts[WARPS][PANEL * PANEL];
-    const Phase phase(sweep, dy, 0);
+    const Phase phase(sweep, dy);
     unsigned tile = blockIdx.x;
     const int first = take(tile, div_ceil(sweep.width, PANEL)) * PANEL;
     const int group = take(tile, sweep.groups);

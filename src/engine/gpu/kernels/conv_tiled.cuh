@@ -3,10 +3,10 @@
 // Columns by channels, summed over the terms. Each slice of the terms writes a whole map of its own.
 template <bool TRANSPOSED, class Tile>
 INLINE void tiled(Map from, Map to, int add, const float *weights, const Sweep &sweep, int stages) {
-    unsigned index = blockIdx.x;
+    const Phase phase(sweep, to);
+    unsigned index = phase.block;
     const int first_channel = take(index, div_ceil(sweep.width, Tile::WIDE * SLAB)) * Tile::WIDE * SLAB;
     const int group = take(index, sweep.groups);
-    const Phase phase(sweep, to, take(index, sweep.phases()));
     const int first_column = index * Tile::HIGH * SLAB_QUADS;
     const Slice slice(div_ceil(phase.terms->count, SLAB));
     if (first_column >= phase.columns || (add && slice.start == slice.end)) return await_inputs();
@@ -19,10 +19,9 @@ INLINE void tiled(Map from, Map to, int add, const float *weights, const Sweep &
     EACH(h, Tile::HIGH) {
         windows[h] = phase.window(from, phase.locate(first_column + h * SLAB_QUADS + quad), group * sweep.depth);
     }
-    // Channels past the last one read its weights again, and are not written.
-    const auto weight_of = [&](int channel) { return group * sweep.group_len + sweep.weight<TRANSPOSED>(channel); };
-    const int first_weight = weight_of(first_channel + (TRANSPOSED ? weight_line : 4 * weight_quad));
-    const int last_weight = weight_of(TRANSPOSED ? sweep.width - 1 : (sweep.width - 1) / 4 * 4);
+    const int weight_channel = first_channel + (TRANSPOSED ? weight_line : 4 * weight_quad);
+    const int first_weight = group * sweep.group_len + sweep.weight<TRANSPOSED>(weight_channel);
+    const int channels_left = sweep.width - weight_channel;
     const int weight_term = TRANSPOSED ? 4 * weight_quad : weight_line;
 
     // The table is read a turn ahead, so that no copy waits for it.
@@ -34,8 +33,8 @@ INLINE void tiled(Map from, Map to, int add, const float *weights, const Sweep &
             copy_quad(left.at(h, line, quad), windows[h].address(from, term), windows[h].reaches(from, term));
         }
         EACH(w, Tile::WIDE) {
-            const unsigned offset = weight + min(first_weight + w * sweep.weight<TRANSPOSED>(SLAB), last_weight);
-            copy_quad(right.at(w, weight_line, weight_quad), &quad_at(weights + offset), true);
+            const unsigned offset = weight + first_weight + w * sweep.weight<TRANSPOSED>(SLAB);
+            copy_quad(right.at(w, weight_line, weight_quad), &quad_at(weights + offset), w * SLAB < channels_left);
         }
         terms += SLAB;
         term = terms[line];
@@ -56,7 +55,7 @@ INLINE void tiled(Map from, Map to, int add, const float *weights, const Sweep &
 
 // The weight gradient: outputs by terms, summed over a slice of the columns.
 template <class Tile> INLINE void tiled_gradient(Map x, Map dy, float *slices, const Sweep &sweep, int stages) {
-    const Phase phase(sweep, dy, 0);
+    const Phase phase(sweep, dy);
     unsigned index = blockIdx.x;
     const int first_output = take(index, div_ceil(sweep.width, Tile::HIGH * SLAB)) * Tile::HIGH * SLAB;
     const int group = take(index, sweep.groups);
@@ -94,24 +93,23 @@ template <class Tile> INLINE void tiled_gradient(Map x, Map dy, float *slices, c
 }
 
 // The three passes for one size of tile, named by its floats: along the columns or terms, then along the channels.
-#define TILED(name, resident, Precision, LONG, SHORT, OWN_LONG, OWN_SHORT)                                             \
-    KERNEL_FOR(resident, conv_##name, Map from, Map to, int add, const float *weights, Sweep sweep, int stages) {      \
-        tiled<false, Tile<Precision, LONG, SHORT, OWN_LONG, OWN_SHORT>>(from, to, add, weights, sweep, stages);        \
+#define TILED(name, Precision, LONG, SHORT, OWN_LONG)                                                                  \
+    KERNEL(conv_##name, Map from, Map to, int add, const float *weights, Sweep sweep, int stages) {                    \
+        tiled<false, Tile<Precision, LONG, SHORT, OWN_LONG, 1>>(from, to, add, weights, sweep, stages);                \
     }                                                                                                                  \
-    KERNEL_FOR(resident, transposed_##name, Map from, Map to, int add, const float *weights, Sweep sweep, int stages) {\
-        tiled<true, Tile<Precision, LONG, SHORT, OWN_LONG, OWN_SHORT>>(from, to, add, weights, sweep, stages);         \
+    KERNEL(transposed_##name, Map from, Map to, int add, const float *weights, Sweep sweep, int stages) {              \
+        tiled<true, Tile<Precision, LONG, SHORT, OWN_LONG, 1>>(from, to, add, weights, sweep, stages);                 \
     }                                                                                                                  \
-    KERNEL_FOR(resident, gradient_##name, Map x, Map dy, float *slices, Sweep sweep, int stages) {                     \
-        tiled_gradient<Tile<Precision, SHORT, LONG, OWN_SHORT, OWN_LONG>>(x, dy, slices, sweep, stages);               \
+    KERNEL(gradient_##name, Map x, Map dy, float *slices, Sweep sweep, int stages) {                                   \
+        tiled_gradient<Tile<Precision, SHORT, LONG, 1, OWN_LONG>>(x, dy, slices, sweep, stages);                       \
     }
 
-TILED(fp32_128x128, 2, Fp32, 4, 4, 2, 1)
-TILED(fp32_128x64, 2, Fp32, 4, 2, 1, 1)
-TILED(fp32_256x32, 2, Fp32, 8, 1, 1, 1)
+TILED(fp32_128x128, Fp32, 4, 4, 2)
+TILED(fp32_128x64, Fp32, 4, 2, 1)
+TILED(fp32_256x32, Fp32, 8, 1, 1)
 #ifdef AMPERE
-TILED(tf32_256x128, 1, Tf32, 8, 4, 2, 2)
-TILED(tf32_128x128, 2, Tf32, 4, 4, 2, 1)
-TILED(tf32_256x64, 2, Tf32, 8, 2, 2, 1)
-TILED(tf32_128x64, 2, Tf32, 4, 2, 1, 1)
-TILED(tf32_256x32, 2, Tf32, 8, 1, 1, 1)
+TILED(tf32_128x128, Tf32, 4, 4, 2)
+TILED(tf32_256x64, Tf32, 8, 2, 2)
+TILED(tf32_128x64, Tf32, 4, 2, 1)
+TILED(tf32_256x32, Tf32, 8, 1, 1)
 #endif

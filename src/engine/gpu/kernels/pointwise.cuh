@@ -4,47 +4,6 @@
 // one launch. With more, a first launch leaves each slice's sums, and every block of a second adds them up for itself.
 
 enum Stage : int { WHOLE, START, FINISH };
-enum Activation : int { IDENTITY, RELU, RELU6, TANH, SIGMOID, SILU, HARDSWISH, HARDSIGMOID };
-
-// Keeps a NaN, which fminf and fmaxf would not.
-INLINE float clamped(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
-INLINE float between(float x, float low, float high, float value) { return x > low && x < high ? value : 0.0f; }
-INLINE float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
-INLINE float hardsigmoid(float x) { return clamped(fmaf(x, 1.0f / 6.0f, 0.5f), 0.0f, 1.0f); }
-
-INLINE float activated(Activation activation, float x) {
-    switch (activation) {
-    case RELU: return x < 0.0f ? 0.0f : x;
-    case RELU6: return clamped(x, 0.0f, 6.0f);
-    case TANH: return tanhf(x);
-    case SIGMOID: return sigmoid(x);
-    case SILU: return x * sigmoid(x);
-    case HARDSWISH: return x * hardsigmoid(x);
-    case HARDSIGMOID: return hardsigmoid(x);
-    default: return x;
-    }
-}
-
-// `gradient` times the slope where the activation gave `y`. Not for SiLU or hard-swish.
-INLINE float through_output(Activation activation, float y, float gradient) {
-    switch (activation) {
-    case RELU: return y > 0.0f ? gradient : 0.0f;
-    case RELU6: return between(y, 0.0f, 6.0f, gradient);
-    case TANH: return gradient * (1.0f - y * y);
-    case SIGMOID: return gradient * y * (1.0f - y);
-    case HARDSIGMOID: return between(y, 0.0f, 1.0f, gradient * (1.0f / 6.0f));
-    default: return gradient;
-    }
-}
-
-// `gradient` times the slope where the activation was given `x`.
-INLINE float through_input(Activation activation, float x, float gradient) {
-    switch (activation) {
-    case SILU: return gradient * sigmoid(x) * fmaf(x, 1.0f - sigmoid(x), 1.0f);
-    case HARDSWISH: return x > -3.0f ? (x < 3.0f ? gradient * fmaf(x, 1.0f / 3.0f, 0.5f) : gradient) : 0.0f;
-    default: return through_output(activation, activated(activation, x), gradient);
-    }
-}
 
 // The quads that a thread has in flight at once.
 constexpr int AHEAD = 4;
@@ -56,27 +15,27 @@ enum class Order { Summing, Applying };
 // Calls `load` with each offset of this thread's share of the block's channel, and then `use` with the offset, its
 // quad within the batch, and what was loaded.
 template <Order ORDER, class Load, class Use> INLINE void each_own_quad(Map map, Load load, Use use) {
-    const int rounds = div_ceil(map.columns(), gridDim.y * AHEAD * THREADS);
+    const int step = gridDim.y * THREADS, rounds = div_ceil(map.columns(), AHEAD * step);
     ROLLED for (int nth = 0; nth < rounds; nth++) {
         const int round = ORDER == Order::Summing ? rounds - 1 - nth : nth;
-        const int first = (round * gridDim.y + blockIdx.y) * AHEAD * THREADS + threadIdx.x;
+        const int first = round * AHEAD * step + blockIdx.y * THREADS + threadIdx.x;
         unsigned offsets[AHEAD];
         int quads[AHEAD];
         decltype(load(0u)) loaded[AHEAD];
         EACH(n, AHEAD) {
-            unsigned pixel = first + n * THREADS;
+            unsigned pixel = first + n * step;
             quads[n] = take(pixel, map.quads());
             offsets[n] = (pixel * map.channels + blockIdx.x) * map.quads() + quads[n];
-            if (first + n * THREADS < map.columns()) loaded[n] = load(offsets[n]);
+            if (first + n * step < map.columns()) loaded[n] = load(offsets[n]);
         }
-        EACH(n, AHEAD) if (first + n * THREADS < map.columns()) use(offsets[n], quads[n], loaded[n]);
+        EACH(n, AHEAD) if (first + n * step < map.columns()) use(offsets[n], quads[n], loaded[n]);
     }
 }
 
 INLINE Quad quad_if_given(Map map, unsigned offset) { return map.data ? map.data[offset] : Quad{}; }
 
-struct Three {
-    Quad first, second, third;
+struct Loaded {
+    Quad x, other, gradient;
 };
 
 // The one thread that writes a channel's own results.
@@ -134,17 +93,10 @@ struct Affine {
         shift = fmaf(-mean, scale, beta);
     }
 
-    INLINE float of(float x) const { return fmaf(x, scale, shift); }
+    INLINE Quad of(Quad x) const { return each_of(x, [&](float x) { return fmaf(x, scale, shift); }); }
 };
 
 INLINE float of_channel(const float *values, float otherwise) { return values ? values[blockIdx.x] : otherwise; }
-
-// Calls `work` with the activation, as a constant if it is one of the two that most layers have.
-template <class Work> INLINE void specialised(Activation activation, Work work) {
-    if (activation == RELU) return work(RELU);
-    if (activation == IDENTITY) return work(IDENTITY);
-    work(activation);
-}
 
 // A bias has only `betas`. A batch norm uses the batch's statistics if there is somewhere to save them.
 KERNEL_FOR(3, pointwise, Map x, Map addend, Map y, Activation activation, const float *gammas, const float *betas,
@@ -164,13 +116,13 @@ KERNEL_FOR(3, pointwise, Map x, Map addend, Map y, Activation activation, const 
         running[second] = running_variance + momentum * (unbiased - running_variance);
     }
     const Affine affine(gamma, beta, mean, inverse);
-    const auto load = [&](unsigned offset) { return Three{x.data[offset], quad_if_given(addend, offset)}; };
-    each_own_quad<Order::Applying>(x, load, [&](unsigned offset, int quad, Three loaded) {
-        Quad values;
-        specialised(activation, [&](Activation known) {
-            EACH(i, 4) values[i] = activated(known, affine.of(loaded.first[i]) + loaded.second[i]);
+    const auto load = [&](unsigned offset) { return Loaded{x.data[offset], quad_if_given(addend, offset)}; };
+    with_activation(activation, [&](auto function) {
+        each_own_quad<Order::Applying>(x, load, [&](unsigned offset, int quad, Loaded loaded) {
+            Quad values = affine.of(loaded.x);
+            add_scaled(values, loaded.other, 1.0f);
+            y.data[offset] = y.live(quad, function.of(values));
         });
-        y.data[offset] = y.live(quad, values);
     });
 }
 
@@ -181,14 +133,10 @@ KERNEL_FOR(3, pointwise_backward, Map x, Map y, Map dy, Map dx, int add, Activat
     const int channel = blockIdx.x;
     const float mean = of_channel(saved, 0.0f), inverse = saved ? saved[dy.channels + channel] : 1.0f;
     const Affine affine(of_channel(gammas, 1.0f), of_channel(betas, 0.0f), mean, inverse);
-    const auto through = [&](Quad input, Quad output, Quad gradient) {
-        specialised(activation, [&](Activation known) {
-            EACH(i, 4) {
-                gradient[i] = y.data ? through_output(known, output[i], gradient[i])
-                                     : through_input(known, affine.of(input[i]), gradient[i]);
-            }
-        });
-        return gradient;
+    const auto through = [&](auto function, Loaded loaded) {
+        const Quad slopes = function.slope(y.data ? loaded.other : affine.of(loaded.x), y.data != nullptr);
+        EACH(i, 4) loaded.gradient[i] = slopes[i] == 0.0f ? 0.0f : loaded.gradient[i] * slopes[i];
+        return loaded.gradient;
     };
     // A batch norm with no shortcut is the only reader of `dy`, and works the slope out again rather than store it.
     const bool stores_slope = activation != IDENTITY && (y.data || !saved);
@@ -196,12 +144,14 @@ KERNEL_FOR(3, pointwise_backward, Map x, Map y, Map dy, Map dx, int add, Activat
     float sums[2] = {};
     if (stage != FINISH) {
         const auto load = [&](unsigned offset) {
-            return Three{quad_if_given(x, offset), quad_if_given(y, offset), dy.data[offset]};
+            return Loaded{quad_if_given(x, offset), quad_if_given(y, offset), dy.data[offset]};
         };
-        each_own_quad<Order::Summing>(dy, load, [&](unsigned offset, int, Three loaded) {
-            const Quad gradient = through(loaded.first, loaded.second, loaded.third);
-            if (stores_slope) dy.data[offset] = gradient;
-            EACH(i, 4) sums[0] += gradient[i], sums[1] = fmaf(gradient[i], loaded.first[i] - mean, sums[1]);
+        with_activation(activation, [&](auto function) {
+            each_own_quad<Order::Summing>(dy, load, [&](unsigned offset, int, Loaded loaded) {
+                const Quad gradient = through(function, loaded);
+                if (stores_slope) dy.data[offset] = gradient;
+                EACH(i, 4) sums[0] += gradient[i], sums[1] = fmaf(gradient[i], loaded.x[i] - mean, sums[1]);
+            });
         });
     }
     if (!betas || !complete(sums, stage, slices)) return;
@@ -215,12 +165,14 @@ KERNEL_FOR(3, pointwise_backward, Map x, Map y, Map dy, Map dx, int add, Activat
     const float share = -affine.scale / count_of(dy);
     const float slope = share * inverse * (inverse * sums[1]), shift = share * sums[0];
     const auto load = [&](unsigned offset) {
-        return Three{x.data[offset], dy.data[offset], add ? dx.data[offset] : Quad{}};
+        return Loaded{x.data[offset], add ? dx.data[offset] : Quad{}, dy.data[offset]};
     };
-    each_own_quad<Order::Applying>(dy, load, [&](unsigned offset, int quad, Three loaded) {
-        Quad gradient = stores_slope ? loaded.second : through(loaded.first, {}, loaded.second);
-        EACH(i, 4) gradient[i] = fmaf(gradient[i], affine.scale, fmaf(loaded.first[i] - mean, slope, shift));
-        add_scaled(loaded.third, dx.live(quad, gradient), 1.0f);
-        dx.data[offset] = loaded.third;
+    with_activation(stores_slope ? IDENTITY : activation, [&](auto function) {
+        each_own_quad<Order::Applying>(dy, load, [&](unsigned offset, int quad, Loaded loaded) {
+            Quad gradient = stores_slope ? loaded.gradient : through(function, loaded);
+            EACH(i, 4) gradient[i] = fmaf(gradient[i], affine.scale, fmaf(loaded.x[i] - mean, slope, shift));
+            add_scaled(loaded.other, dx.live(quad, gradient), 1.0f);
+            dx.data[offset] = loaded.other;
+        });
     });
 }

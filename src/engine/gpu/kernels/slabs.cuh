@@ -41,12 +41,13 @@ struct Slabs {
     }
 };
 
-// Of each product of two slabs, a thread holds one quad of the left side by eight of the right side.
-INLINE int own_quad() { return warp_lane() / 4; }
-INLINE int own_panel() { return warp_lane() % 4; }
-
-// Single precision, on the ordinary cores.
+// Single precision, on the ordinary cores. Of each product of two slabs, a thread holds one quad of the left side by
+// one panel of the right side.
 struct Fp32 {
+    // Shared memory serves twice as many threads at once when neighbours read the same quad, so they do on both sides.
+    static INLINE int own_quad() { return (warp_lane() & 1) | (warp_lane() >> 1 & 6); }
+    static INLINE int own_panel() { return (warp_lane() >> 1 & 1) | (warp_lane() >> 3 & 2); }
+
     template <Along LEFT, Along RIGHT, int HIGH, int WIDE>
     static INLINE void multiply(Quad (&totals)[HIGH][WIDE][PANEL], Slabs left, Slabs right) {
         ROLLED for (int depth = 0; depth < 4; depth++) EACH(half, 2) {
@@ -66,6 +67,9 @@ struct Fp32 {
 #ifdef AMPERE
 // Factors of 11 bits and sums of 24, on the tensor cores.
 struct Tf32 {
+    static INLINE int own_quad() { return warp_lane() / 4; }
+    static INLINE int own_panel() { return warp_lane() % 4; }
+
     // The cut shrinks a value by 0.72 / 2048 of itself on average, so it is first grown by as much. Adding half of the
     // last place to its bits would round a little better, but would turn a NaN into a zero.
     static INLINE unsigned rounded(float value) { return __float_as_uint(value * (1.0f + 0.72f / 2048)); }
@@ -97,13 +101,13 @@ struct Tf32 {
 
 INLINE void copy_quad(Quad &to, const Quad *from, bool is_there) { start_copy(&to, from, is_there); }
 
-// Calls `fetch` to fill a stage of SLABS and then `use` on it, `count` times, with `stages` - 1 fetches running ahead.
+// Calls `fetch` to fill a stage of SLABS and then `use` on it, `count` times, cycling through two or three stages.
 template <int SLABS, class Fetch, class Use> INLINE void pipeline(int count, int stages, Fetch fetch, Use use) {
     const Slabs slabs = {static_cast<char *>(launch_shared()), 0};
     int filled = 0, used = 0;
     ROLLED for (int turn = 1 - stages; turn < count; turn++) {
         if (turn >= 0) {
-            stages == 2 ? await_copy_groups<0>() : stages == 3 ? await_copy_groups<1>() : await_copy_groups<2>();
+            stages == 2 ? await_copy_groups<0>() : await_copy_groups<1>();
             __syncthreads();
         }
         if (turn + stages - 1 < count) fetch(slabs.after(filled * SLABS));
@@ -152,8 +156,8 @@ template <class Precision, int HIGH_, int WIDE_, int OWN_HIGH_, int OWN_WIDE_> s
     // Calls `visit` with a quad of the left side, the first of eight of the right side, and their totals.
     template <class Visit> INLINE void each_result(Visit visit) {
         EACH(h, OWN_HIGH) EACH(w, OWN_WIDE) {
-            const int quad = (first_left() + h) * SLAB_QUADS + own_quad();
-            visit(quad, (first_right() + w) * SLAB + own_panel() * PANEL, totals[h][w]);
+            const int quad = (first_left() + h) * SLAB_QUADS + Precision::own_quad();
+            visit(quad, (first_right() + w) * SLAB + Precision::own_panel() * PANEL, totals[h][w]);
         }
     }
 };

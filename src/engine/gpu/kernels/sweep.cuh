@@ -48,18 +48,27 @@ struct Sweep {
     }
 };
 
+// A block's phase. The phases take turns along the grid, the last first, since with usual padding it has the most taps.
 struct Phase {
     const Sweep &sweep;
     const Term *terms;
+    // Which of the phase's blocks this is.
+    unsigned block;
     int top, left, width, quads, columns;
 
-    INLINE Phase(const Sweep &sweep, Map to, unsigned index) : sweep(sweep), quads(to.quads()) {
+    INLINE Phase(const Sweep &sweep, Map to) : sweep(sweep), quads(to.quads()) {
+        unsigned turn = blockIdx.x;
+        block = take(turn, gridDim.x / sweep.phases());
+        unsigned index = sweep.phases() - 1 - turn;
         terms = sweep.terms + index * sweep.length;
         left = take(index, sweep.step[1]);
         top = index;
         width = div_ceil(to.width - left, sweep.step[1]);
         columns = div_ceil(to.height - top, sweep.step[0]) * width * quads;
     }
+
+    // Each thread reads it from another line of the table, which brings the table into the cache.
+    INLINE int count() const { return terms[min(8 * int(threadIdx.x), sweep.length - 1)].count; }
 
     // On the phase's own grid. Past the end, it gives the last column again.
     INLINE Position locate(int column) const {
