@@ -47,10 +47,16 @@ fn nvcc(options: &[&str], output: &Path) -> Child {
         .expect("the `cuda` feature needs the CUDA toolkit's nvcc on the PATH")
 }
 
-/// cudarc asks the linker for these. It finds empty ones first, and src/engine/cuda/library.rs has the functions.
+/// cudarc asks the linker for these. It finds empty ones first and leaves them out, since
+/// src/engine/cuda/library.rs has the functions.
 fn link_no_nvidia_library(out: &Path) {
+    let linker = var_os("RUSTC_LINKER").unwrap_or_else(|| "cc".into());
+    let source = out.join("empty.c");
+    std::fs::write(&source, "").expect("OUT_DIR is writable");
     for name in ["cuda", "cublas", "cublasLt", "nvrtc"] {
-        std::fs::write(out.join(format!("lib{name}.a")), "!<arch>\n").expect("OUT_DIR is writable");
+        let library = out.join(format!("lib{name}.so"));
+        let status = Command::new(&linker).arg("-shared").arg(&source).arg("-o").arg(library).status();
+        assert!(status.is_ok_and(|status| status.success()), "the C compiler could not make an empty library");
     }
     println!("cargo::rustc-link-search=native={}", out.display());
 }
