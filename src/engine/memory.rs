@@ -31,15 +31,14 @@ pub fn estimate_memory(graph: &Graph, batch: usize, optimizer: Optimizer) -> Res
     Ok(Memory { workspace: stored.total().saturating_sub(items.total()), ..items })
 }
 
-/// How many of these runs the free memory holds at once, were they all the largest. Runs on a GPU would only take
-/// turns on it, so each has a card to itself.
-pub fn runs_that_fit(setups: impl Iterator<Item = Setup>) -> usize {
-    let setups: Vec<Setup> = setups.collect();
-    if let Some(cards) = setups.iter().map(cards_for).filter(|&cards| cards > 0).min() {
-        return cards;
-    }
-    let needs = setups.iter().filter_map(|setup| estimate_memory(&setup.graph, setup.batch, setup.optimizer?).ok());
-    (crate::memory::available_memory() / needs.map(|memory| memory.total()).max().unwrap_or(1).max(1)) as usize
+/// Whether these runs can train at once. Those on a GPU would only take turns on it, and share its faults, so each
+/// needs a card to itself. The others are all taken to be as large as the largest.
+pub fn fit_together(setups: &[Setup]) -> bool {
+    let (on_cards, on_cpu): (Vec<_>, Vec<_>) = setups.iter().partition(|setup| cards_for(setup) > 0);
+    let needs = on_cpu.iter().filter_map(|setup| estimate_memory(&setup.graph, setup.batch, setup.optimizer?).ok());
+    let largest = needs.map(|memory| memory.total()).max().unwrap_or(0);
+    on_cards.iter().all(|setup| cards_for(setup) >= on_cards.len())
+        && largest.saturating_mul(on_cpu.len() as u64) <= crate::memory::available_memory()
 }
 
 pub(super) fn check(setup: &Setup, layout: impl Fn(usize) -> Layout, free: u64) -> Result<()> {

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 pub use init::initial_weights;
 pub use kernels::{Images, Pick};
-pub use memory::{estimate_memory, runs_that_fit};
+pub use memory::{estimate_memory, fit_together};
 pub use mixing::Mixing;
 
 use self::cpu::{Cpu, Isa};
@@ -151,7 +151,7 @@ pub fn default_threads() -> usize {
 }
 
 /// How many runs like this one may be on GPUs at once, which is one to a card. None, if it is for the CPU.
-pub fn cards_for(setup: &Setup) -> usize {
+fn cards_for(setup: &Setup) -> usize {
     match setup.device {
         Device::Auto if setup.is_worth_a_card() => cuda::count(),
         Device::Auto | Device::Cpu => 0,

@@ -13,7 +13,9 @@ pub fn check(index: usize, setup: &Setup) -> Result<()> {
 }
 
 pub fn open(_: usize, _: &Setup) -> Result<Box<dyn Engine>> {
-    bail!("this build has no GPU support; scripts/build-cuda makes one that has, and --device cpu trains without")
+    bail!(
+        "this build has no GPU support; build one with scripts/build-cuda, or `cargo install --path . --features cuda`"
+    )
 }
 
 pub fn open_anywhere(_: &Setup) -> Option<Box<dyn Engine>> {

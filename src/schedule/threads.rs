@@ -31,7 +31,7 @@ impl Place for Threads {
     }
 
     fn fits(&self, runs: &[&Resolved]) -> bool {
-        engine::runs_that_fit(runs.iter().map(|run| run.setup())) >= runs.len()
+        engine::fit_together(&runs.iter().map(|run| run.setup()).collect::<Vec<_>>())
     }
 
     fn outlives_program(&self) -> bool {

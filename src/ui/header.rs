@@ -22,9 +22,9 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
         .map(|entry| crate::text::plain(&entry.run.header.device).into_owned())
         .unwrap_or_default();
     let totals = totals(state, width);
-    // The processor matters less than which device it is, so it goes first when room is short.
-    let devices = [device.as_str(), device.split(',').next().unwrap_or_default()]
-        .map(|device| Line::styled(device.to_owned(), FAINT));
+    // A device's description starts with what matters most, so it loses its end when room is short.
+    let ends = device.match_indices(',').map(|(comma, _)| comma).chain([device.len()]).rev();
+    let devices = ends.map(|end| Line::styled(&device[..end], FAINT));
     two_sided(totals, devices, area, 0, buffer);
     two_sided(
         toggles(state),
@@ -36,7 +36,13 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
 }
 
 /// `left`, and the first of `rights` that fits beside it.
-fn two_sided<const N: usize>(left: Line<'_>, rights: [Line<'_>; N], area: Rect, row: usize, buffer: &mut Buffer) {
+fn two_sided<'a>(
+    left: Line<'_>,
+    rights: impl IntoIterator<Item = Line<'a>>,
+    area: Rect,
+    row: usize,
+    buffer: &mut Buffer,
+) {
     let room = usize::from(area.width).saturating_sub(left.width() + 2);
     if let Some(right) = rights.into_iter().find(|right| right.width() <= room) {
         put(right.right_aligned(), area, row, buffer);
