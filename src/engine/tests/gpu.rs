@@ -122,19 +122,20 @@ fn every_kernel_trains_as_the_cpu_does() {
     for emulator in [&small, &large] {
         hold_against_cpu(engine_on(emulator.clone(), &setup), &setup, &clipped, TOLERANCE, "every layer");
     }
+    hold_scales_against_cpu(&large);
     if card().is_none() {
         let launched = &*small.launched.borrow() | &*large.launched.borrow();
         assert_eq!(launched.len(), kernel_count(), "some kernel is missing from {launched:?}");
     }
 }
 
-#[test]
-fn scales_are_set_and_their_gradients_taken_as_on_the_cpu() {
+/// What the architecture search does to its mixing weights.
+fn hold_scales_against_cpu(emulator: &Emulator) {
     let setup = Setup::training(Arc::new(networks::wrapped([5, 3, 3], "batch_norm, tanh").unwrap()), &sgd(8));
     let images = random_bytes(&setup.graph, SAMPLES);
     let is_scale = |spec: &TensorSpec| spec.role == Role::Weight && spec.shape.len() == 1;
     let scales = setup.graph.tensors().into_iter().filter(is_scale).collect_vec();
-    let [ours, theirs] = [engine(&setup, 0), open_cpu(&setup, None).unwrap()].map(|mut engine| {
+    let [ours, theirs] = [engine_on(emulator.clone(), &setup), open_cpu(&setup, None).unwrap()].map(|mut engine| {
         engine.load(&initial_weights(&setup.graph, 0, Weights::new())).unwrap();
         engine.fill(&scales, &[0.25]).unwrap();
         assert_eq!(engine.weights(false).unwrap()[&scales[0].name].values, [0.25; 5]);
