@@ -259,8 +259,8 @@ impl Runs {
     /// The selected run's seeds, in whichever rows they are for now.
     fn selected_experiment(&self) -> Result<Vec<RunId>> {
         self.selected_ids()?;
-        let group = self.selected().map(|entry| entry.run.group);
-        Ok(self.ids_where(|entry| Some(entry.run.group) == group))
+        let key = self.selected().map(|entry| entry.run.row_key);
+        Ok(self.ids_where(|entry| Some(entry.run.row_key) == key))
     }
 
     pub(super) fn hide_selected(&mut self) -> Result<()> {
@@ -297,7 +297,7 @@ impl Runs {
         let Some(entry) = self.entries.iter_mut().find(|entry| entry.id == id) else { return };
         match event {
             RunEvent::Kept(_) => entry.is_at_risk = false,
-            RunEvent::NotKept => entry.is_at_risk = true,
+            RunEvent::NotKept(_) => entry.is_at_risk = true,
             _ => {}
         }
         let before = matches!(event, RunEvent::Whole(_)).then(|| entry.run.identity());

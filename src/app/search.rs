@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Error, Result};
 
-use super::views::Cells;
+use super::views::CellsOnShow;
 use super::{Entry, Pane, State, View};
 use crate::graph::{Genotype, Space};
 use crate::model::{Model, Network, RunSpec, SEARCH_MODEL, Use};
@@ -34,11 +34,17 @@ impl State {
         let shown = &self.bench.shown;
         let known = self.views.search.cells.as_ref().map(|cells| &cells.genotype);
         self.views.search.cells = match (shown.network.genotype(), self.found()) {
-            (Some(genotype), _) => Some(Cells { genotype, title: shown.title(), cost: shown.network.graph.total() }),
+            (Some(genotype), _) => {
+                Some(CellsOnShow { genotype, title: shown.title(), cost: shown.network.graph.total() })
+            }
             (None, Some((_, genotype))) if known == Some(&genotype) => return,
             (None, Some((_, genotype))) => {
                 let network = self.found_spec().and_then(|spec| spec.ok()?.network(None, Use::Showing).ok());
-                network.map(|network| Cells { genotype, title: "found so far".to_owned(), cost: network.graph.total() })
+                network.map(|network| CellsOnShow {
+                    genotype,
+                    title: "found so far".to_owned(),
+                    cost: network.graph.total(),
+                })
             }
             (None, None) => None,
         };

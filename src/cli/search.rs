@@ -65,7 +65,8 @@ impl Search {
             let mut rivals = Sweep::new(&first.sweep(&varied, 1)?, &cache)?;
             watching::train(&mut rivals, &site, None, cache)?;
             for member in &mut sweep.members {
-                member.run.label = member.run.label.replace("baseline", "the search");
+                let label = &mut member.run.label;
+                *label = if count == 1 { "the search".to_owned() } else { format!("the search, {label}") };
             }
             sweep.members.append(&mut rivals.members);
             sweep.refusals = rivals.refusals;

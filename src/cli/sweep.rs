@@ -10,7 +10,7 @@ use super::output;
 use super::waiting::with_progress;
 use crate::model::{Resolved, RunSpec};
 use crate::run::{self, Bearing, Run, Setting};
-use crate::store::{Listing, Manifest, Opener, Root, list_runs};
+use crate::store::{Listing, Manifest, Opener, Owner, Root, list_runs};
 use crate::train::{DataCache, Job, prepare_all};
 
 pub struct Member {
@@ -50,7 +50,7 @@ impl Sweep {
         let mut sweep = Self { refusals: damaged, ..Self::default() };
         let mut opener = Opener::default();
         for (run, manifest) in runs {
-            match opener.resolve(&folder_of(&run), &manifest, changes) {
+            match check_free(&run, &manifest).and_then(|()| opener.resolve(&folder_of(&run), &manifest, changes)) {
                 Ok(resolved) => sweep.members.push(Member { resolved: Arc::new(resolved), run, save: None }),
                 Err(error) => sweep.refusals.push(error),
             }
@@ -112,9 +112,17 @@ fn folder_of(run: &Run) -> PathBuf {
     run.folder.clone().unwrap_or_default()
 }
 
+/// A run that is training is guarded by its lock, but one that waits in another program's queue has none.
+fn check_free(run: &Run, manifest: &Manifest) -> Result<()> {
+    let is_taken = run.status.is_active() && manifest.owner.as_ref().is_some_and(Owner::is_a_neighbour);
+    ensure!(!is_taken, "another cnn-tui is training {0}; watch it with `cnn-tui runs {0}`", folder_of(run).display());
+    Ok(())
+}
+
 impl Member {
     /// It keeps any greater length that it has been given since, and the threads that it had.
     fn carried_on(self, stored: Run, manifest: &Manifest, opener: &mut Opener) -> Result<Self> {
+        check_free(&stored, manifest)?;
         opener.resolve(&folder_of(&stored), manifest, &[])?;
         let mut spec = self.resolved.spec.clone();
         spec.set(Setting::Length(stored.settings.length));

@@ -19,6 +19,7 @@ use crate::text::{self, figure};
 use crate::train::DataCache;
 
 const SIGNALS_EVERY: Duration = Duration::from_millis(50);
+const ERRORS_LISTED: usize = 5;
 /// A search has no validations, so in a pipe it gets a line after this many steps.
 const SEARCH_LINE_EVERY: u64 = 100;
 
@@ -106,8 +107,12 @@ fn stopped_elsewhere(folder: &Option<PathBuf>) -> String {
 /// Prints all but the last of `errors`, and fails with that one.
 pub fn fail_with(mut errors: Vec<Error>) -> Result<()> {
     let last = errors.pop();
+    let unlisted = errors.split_off(errors.len().min(ERRORS_LISTED)).len();
     for error in errors {
         output::note(&format!("error: {}", text::plain_lines(&format!("{error:#}"))));
+    }
+    if unlisted > 0 {
+        output::note(&format!("error: and {} more", text::commas(unlisted as u64)));
     }
     last.map_or(Ok(()), Err)
 }

@@ -40,9 +40,9 @@ impl Spread {
         Some(Self { mean: values.iter().sum::<f64>() / values.len() as f64, low, high })
     }
 
-    fn written(self, number: impl Fn(f64) -> String) -> String {
+    fn written(self, has_range: bool, number: impl Fn(f64) -> String) -> String {
         let [mean, low, high] = [self.mean, self.low, self.high].map(number);
-        if low == high { mean } else { format!("{mean} ({low}–{high})") }
+        if has_range && low != high { format!("{mean} ({low}–{high})") } else { mean }
     }
 }
 
@@ -66,8 +66,8 @@ fn val_accuracy(run: &Run) -> Option<f64> {
 
 pub const HEADINGS: [&str; 8] = ["run", ">seeds", ">params", ">MACs", ">steps", ">final loss", ">accuracy", ">time"];
 
-/// One row under [`HEADINGS`]: the mean over the seeds, with the range.
-pub fn row(Group { label, seeds, .. }: &Group<'_>, numbers: Numbers) -> Vec<String> {
+/// One row under [`HEADINGS`]: the mean over the seeds, with the range if there is room for that.
+pub fn row(Group { label, seeds, .. }: &Group<'_>, numbers: Numbers, has_range: bool) -> Vec<String> {
     let none = || "–".to_owned();
     let time = Spread::of(seeds.iter().map(|run| run.metrics.seconds())).map_or_else(none, |time| duration(time.mean));
     vec![
@@ -76,8 +76,9 @@ pub fn row(Group { label, seeds, .. }: &Group<'_>, numbers: Numbers) -> Vec<Stri
         numbers.count(seeds[0].header.params),
         numbers.count(seeds[0].header.macs),
         numbers.count(seeds.iter().map(|run| run.metrics.steps()).max().unwrap_or(0)),
-        divergence(seeds).or_else(|| loss(seeds).map(|loss| loss.written(figure))).unwrap_or_else(none),
-        accuracy(seeds).map_or_else(none, |accuracy| accuracy.written(|share| format!("{:.1}%", 100.0 * share))),
+        divergence(seeds).or_else(|| loss(seeds).map(|loss| loss.written(has_range, figure))).unwrap_or_else(none),
+        accuracy(seeds)
+            .map_or_else(none, |accuracy| accuracy.written(has_range, |share| format!("{:.1}%", 100.0 * share))),
         time,
     ]
 }
@@ -87,7 +88,7 @@ pub fn table(groups: &[Group<'_>], numbers: Numbers) -> Table {
     let has_unfinished = groups.iter().any(|group| !group.seeds[0].status.is_over());
     let mut table = Table::new(HEADINGS.into_iter().chain(has_unfinished.then_some("status")));
     for group in groups {
-        let mut cells = row(group, numbers);
+        let mut cells = row(group, numbers, true);
         if has_unfinished {
             cells.push(standing(group.seeds[0]));
         }

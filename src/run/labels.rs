@@ -26,13 +26,13 @@ pub struct Traits {
 
 /// Which row a run may share, as far as what was asked for decides it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Group {
+pub struct RowKey {
     pub experiment: Digest,
     /// How many runs before it have the same seed too. Averaging one seed in twice would give it double weight.
     pub repeat: usize,
 }
 
-/// Gives each run its group, and its label among the others. The model is named when there are several, counting the
+/// Gives each run its row's key, and its label among the others. The model is named when there are several, counting the
 /// one that the runs are shown `beside`.
 pub fn relabel<'a>(runs: impl IntoIterator<Item = &'a mut Run>, beside: Option<&str>) {
     let mut runs = runs.into_iter().collect_vec();
@@ -79,7 +79,7 @@ fn regroup(runs: &mut [&mut Run]) -> bool {
         let experiment =
             if compares_incidentals { identity.experiment.digest(incidental) } else { identity.experiment };
         let count = counts.entry((experiment, identity.seed)).or_insert(0);
-        run.group = Group { experiment, repeat: *count };
+        run.row_key = RowKey { experiment, repeat: *count };
         *count += 1;
     }
     compares_incidentals
@@ -135,12 +135,12 @@ fn number_versions(runs: &[&mut Run], labels: &mut [String]) {
     let mut experiments = HashMap::<String, IndexSet<Digest>>::new();
     for (run, label) in runs.iter().zip(&*labels) {
         if has_its_data(run) {
-            experiments.entry(label.clone()).or_default().insert(run.group.experiment);
+            experiments.entry(label.clone()).or_default().insert(run.row_key.experiment);
         }
     }
     for (run, label) in runs.iter().zip(labels) {
         let versions = experiments.get(label).filter(|versions| versions.len() > 1);
-        if let Some(index) = versions.and_then(|versions| versions.get_index_of(&run.group.experiment)) {
+        if let Some(index) = versions.and_then(|versions| versions.get_index_of(&run.row_key.experiment)) {
             *label = format!("{label}, version {}", index + 1);
         }
     }

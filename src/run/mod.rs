@@ -15,7 +15,7 @@ use std::path::PathBuf;
 
 pub use identity::{Contents, Fingerprint, FirstWeights, Identity, Replan};
 pub use inspection::{Inspection, Planes, Sample, Survey, Window};
-pub use labels::{Group, Traits, relabel};
+pub use labels::{RowKey, Traits, relabel};
 pub use metrics::{Architecture, Header, LayerStatistics, Memory, Metrics, Record, Snapshot, Validation};
 pub use reading::{Fault, Reading};
 pub use rows::{Row, rows};
@@ -36,9 +36,9 @@ pub const KEPT_AFTER_SECONDS: f64 = 10.0;
 /// A run as the reports see it.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Run {
-    /// What sets it apart from the runs beside it, or its name. [`relabel`] gives it, and the group.
+    /// What sets it apart from the runs beside it, or its name. [`relabel`] gives it, and the key.
     pub label: String,
-    pub group: Group,
+    pub row_key: RowKey,
     /// What the user called it.
     pub name: Option<String>,
     pub traits: Traits,
@@ -74,8 +74,8 @@ pub enum RunEvent {
     Status(Status, Option<String>),
     /// It is now in this folder, and as safe as the disk.
     Kept(PathBuf),
-    /// It should have been kept, and could not be.
-    NotKept,
+    /// It should have been kept unasked, and could not be for this reason.
+    NotKept(String),
     /// How far its data has loaded, or `None` when that is over.
     Loading(Option<f64>),
     /// Something that the user should know.
@@ -110,7 +110,7 @@ impl Run {
             RunEvent::Whole(whole) => {
                 let old = std::mem::replace(self, *whole);
                 self.label = old.label;
-                self.group = old.group;
+                self.row_key = old.row_key;
                 self.name = old.name.or(self.name.take());
                 self.folder = self.folder.take().or(old.folder);
             }
@@ -120,7 +120,7 @@ impl Run {
                 self.reason = reason;
             }
             RunEvent::Kept(folder) => self.folder = Some(folder),
-            RunEvent::NotKept | RunEvent::Loading(_) | RunEvent::Note(_) => {}
+            RunEvent::NotKept(_) | RunEvent::Loading(_) | RunEvent::Note(_) => {}
         }
     }
 

@@ -37,17 +37,17 @@ fn outcome(run: &Run) -> Outcome {
 pub fn rows(runs: &[&Run]) -> Vec<Row> {
     let mut groups = IndexMap::<_, IndexMap<Outcome, Vec<usize>>>::new();
     for (index, run) in runs.iter().enumerate() {
-        groups.entry(run.group).or_default().entry(outcome(run)).or_default().push(index);
+        groups.entry(run.row_key).or_default().entry(outcome(run)).or_default().push(index);
     }
     let mut rows = Vec::new();
     let mut uses = HashMap::<&str, usize>::new();
-    for (group, outcomes) in groups {
+    for (key, outcomes) in groups {
         let is_split = outcomes.len() > 1;
         let first = runs[outcomes[0][0]];
         let used = uses.entry(&first.label).or_default();
         *used += 1;
-        let name = match group.repeat {
-            1.. if *used > 1 => format!("{}, repeat {}", first.label, group.repeat + 1),
+        let name = match key.repeat {
+            1.. if *used > 1 => format!("{}, repeat {}", first.label, key.repeat + 1),
             _ => first.label.clone(),
         };
         for (outcome, members) in outcomes {

@@ -84,8 +84,7 @@ impl<'a> Keeper<'a> {
 
     fn report_failure(&mut self, error: &anyhow::Error) {
         if !std::mem::replace(&mut self.has_failed, true) {
-            self.report(RunEvent::NotKept);
-            self.report(RunEvent::Note(format!("the run is not being kept: {error:#}")));
+            self.report(RunEvent::NotKept(format!("{error:#}")));
         }
     }
 
@@ -155,10 +154,20 @@ impl<'a> Keeper<'a> {
     /// Writes the last checkpoint, the weights on their own and the status, and lets the folder go.
     fn close(&mut self, run: &Run, weights: Option<(&mut dyn Tensors, Position, &WeightsRecord)>) -> Result<()> {
         self.caught_up(run)?;
-        if let Some((tensors, position, record)) = weights
-            && self.checkpoint(run, tensors, position, record)?
-        {
-            self.lock()?.write_weights(tensors, record)?;
+        if let Some((tensors, position, record)) = weights {
+            let is_result = run.status == Status::Finished;
+            let may_do_without = is_result && self.path.as_ref().is_some_and(|path| self.is_unasked(path));
+            let has_checkpoint = match self.checkpoint(run, tensors, position, record) {
+                // The weights alone take a third of the room.
+                Err(_) if may_do_without => false,
+                written => written?,
+            };
+            if has_checkpoint || is_result {
+                self.lock()?.write_weights(tensors, record)?;
+            }
+            if !has_checkpoint && is_result {
+                self.lock()?.drop_checkpoint()?;
+            }
         }
         self.open.take().context("the run's folder is not open")?.close(run.status, None)
     }
@@ -197,9 +206,12 @@ impl<'a> Keeper<'a> {
     fn move_to(&mut self, target: &Path, write: impl FnOnce(&mut Self) -> Result<()>) -> bool {
         let mut new = Self::new(Some(target.to_owned()), self.state, self.send);
         if let Err(error) = write(&mut new) {
-            self.has_failed = false;
+            if !self.is_unasked(target) {
+                self.report(RunEvent::Note(format!("the run has not moved: {error:#}")));
+                return false;
+            }
             self.report_failure(&error);
-            if self.path.is_none() && self.is_unasked(target) {
+            if self.path.is_none() {
                 self.path = Some(target.to_owned());
                 self.next_checkpoint = Instant::now() + RETRY_AFTER;
             }

@@ -13,7 +13,7 @@ use super::{Assignment, Holder, Instruction, News, Paused, Place, Report};
 use crate::engine;
 use crate::model::Resolved;
 use crate::run::{KEPT_AFTER_SECONDS, Record, RunEvent, RunId, Status};
-use crate::store::{Member, Naming, Root, StateFolder};
+use crate::store::{Naming, NewRun, Root, StateFolder};
 
 /// A run that was asked for alone may crowd the cores this many times over, because someone is waiting to see it.
 const CROWDING: usize = 3;
@@ -46,8 +46,8 @@ struct Slot {
     run: Arc<Resolved>,
     name: Option<String>,
     threads: usize,
-    /// Its place among the sweeps.
-    sweep: usize,
+    /// Its place among the cohorts.
+    cohort: usize,
     seconds: f64,
     is_urgent: bool,
     is_removed: bool,
@@ -67,7 +67,7 @@ enum Duty {
 }
 
 /// Runs that were asked for together. They are kept together, so that many short runs are as safe as one long one.
-struct Sweep {
+struct Cohort {
     members: Vec<RunId>,
     seconds: f64,
     kept_at: f64,
@@ -77,7 +77,7 @@ pub struct Scheduler {
     place: Box<dyn Place>,
     policy: Policy,
     slots: HashMap<RunId, Slot>,
-    sweeps: Vec<Sweep>,
+    cohorts: Vec<Cohort>,
     /// Runs that are to train, the next first.
     queue: VecDeque<RunId>,
     /// Runs that are to go to a new folder.
@@ -113,7 +113,7 @@ impl Scheduler {
             place,
             policy,
             slots: HashMap::new(),
-            sweeps: Vec::new(),
+            cohorts: Vec::new(),
             queue: VecDeque::new(),
             moves: VecDeque::new(),
             duties: IndexMap::new(),
@@ -170,7 +170,7 @@ impl Scheduler {
                 threads: run.threads.unwrap_or(share),
                 run,
                 name: None,
-                sweep: self.sweeps.len(),
+                cohort: self.cohorts.len(),
                 seconds: 0.0,
                 is_urgent: false,
                 is_removed: false,
@@ -183,7 +183,7 @@ impl Scheduler {
             self.slots.insert(id, slot);
             members.push(id);
         }
-        self.sweeps.push(Sweep { members, seconds: 0.0, kept_at: KEPT_AFTER_SECONDS });
+        self.cohorts.push(Cohort { members, seconds: 0.0, kept_at: KEPT_AFTER_SECONDS });
         ids
     }
 
@@ -210,7 +210,7 @@ impl Scheduler {
     fn house(&mut self, ids: &[RunId], root: &mut Root) -> Result<()> {
         let member = |id: &RunId| {
             let Slot { run, name, threads, save, .. } = &self.slots[id];
-            Member { run, name: name.clone(), threads: *threads, save: save.as_deref() }
+            NewRun { run, name: name.clone(), threads: *threads, save: save.as_deref() }
         };
         let folders = root.plan(&ids.iter().map(member).collect_vec())?;
         for (&id, folder) in ids.iter().zip(folders) {
@@ -276,8 +276,14 @@ impl Scheduler {
 
     fn forget_if_done(&mut self, id: RunId) {
         let is_done = |slot: &Slot| slot.is_removed && slot.move_to.is_none();
-        if !self.duties.contains_key(&id) && self.slots.get(&id).is_some_and(is_done) {
-            self.slots.remove(&id);
+        if self.duties.contains_key(&id) || !self.slots.get(&id).is_some_and(is_done) {
+            return;
+        }
+        // A folder that nobody asked for, of a run that never began, would only be listed as stopped for ever.
+        if let Some(folder) = self.slots.remove(&id).and_then(|slot| slot.folder)
+            && self.policy.state.as_ref().is_some_and(|state| state.holds(&folder))
+        {
+            Root::withdraw(&[folder]);
         }
     }
 
@@ -301,7 +307,7 @@ impl Scheduler {
             News::Ended => self.end(id),
             News::Event(event) => {
                 let seconds = seconds_after(&event);
-                self.events.push((id, event));
+                self.pass_on(id, event);
                 if let Some(seconds) = seconds {
                     self.count(id, seconds);
                 }
@@ -309,22 +315,31 @@ impl Scheduler {
         }
     }
 
-    /// Notes how long a run has trained, and keeps its sweep when that is due.
+    /// A state folder that cannot be written gets one note, however many runs it fails.
+    fn pass_on(&mut self, id: RunId, event: RunEvent) {
+        if let RunEvent::NotKept(reason) = &event
+            && !std::mem::replace(&mut self.has_warned, true)
+        {
+            self.events.push((id, RunEvent::Note(format!("runs are not being kept: {reason}"))));
+        }
+        self.events.push((id, event));
+    }
+
+    /// Notes how long a run has trained, and keeps its cohort when that is due.
     fn count(&mut self, id: RunId, seconds: f64) {
         let Some(slot) = self.slots.get_mut(&id) else { return };
-        let sweep = &mut self.sweeps[slot.sweep];
-        sweep.seconds += (seconds - slot.seconds).max(0.0);
+        let cohort = &mut self.cohorts[slot.cohort];
+        cohort.seconds += (seconds - slot.seconds).max(0.0);
         slot.seconds = slot.seconds.max(seconds);
-        if slot.has_home() || sweep.seconds < sweep.kept_at || self.policy.state.is_none() {
+        if slot.has_home() || cohort.seconds < cohort.kept_at || self.policy.state.is_none() {
             return;
         }
-        sweep.kept_at = sweep.seconds + RETRY_AFTER_SECONDS;
+        cohort.kept_at = cohort.seconds + RETRY_AFTER_SECONDS;
         let is_homeless = |id: &RunId| self.slots.get(id).is_some_and(|slot| !slot.has_home());
-        let homeless = sweep.members.iter().copied().filter(is_homeless).collect_vec();
+        let homeless = cohort.members.iter().copied().filter(is_homeless).collect_vec();
         if let Err(error) = self.house_in_state(&homeless) {
-            self.events.extend(homeless.iter().map(|&id| (id, RunEvent::NotKept)));
-            if !std::mem::replace(&mut self.has_warned, true) {
-                self.events.push((id, RunEvent::Note(format!("runs are not being kept: {error:#}"))));
+            for id in homeless {
+                self.pass_on(id, RunEvent::NotKept(format!("{error:#}")));
             }
         }
         self.admit();
@@ -410,7 +425,7 @@ impl Scheduler {
     fn is_worth_waiting_for(&self, id: RunId) -> bool {
         let slot = &self.slots[&id];
         // Its latest reports may still be on their way.
-        let is_nearly_due = self.sweeps[slot.sweep].seconds >= KEPT_AFTER_SECONDS - 1.0;
+        let is_nearly_due = self.cohorts[slot.cohort].seconds >= KEPT_AFTER_SECONDS - 1.0;
         slot.has_home()
             || slot.save.is_some()
             || !slot.borrowers.is_empty()
@@ -438,15 +453,17 @@ impl Scheduler {
         self.wait_while(Self::is_worth_waiting_for);
         let folders = self.folders();
         if let Some(state) = &self.policy.state
-            && folders.values().any(|folder| state.holds(folder))
+            && !folders.is_empty()
         {
             state.prune();
         }
         folders
     }
 
+    /// Of the runs that their folders hold whole.
     fn folders(&self) -> HashMap<RunId, PathBuf> {
-        self.slots.iter().filter_map(|(&id, slot)| Some((id, slot.folder.clone()?))).collect()
+        let whole = self.slots.iter().filter(|(_, slot)| slot.paused.is_none());
+        whole.filter_map(|(&id, slot)| Some((id, slot.folder.clone()?))).collect()
     }
 
     /// Lets the runs that are training or waiting go on without this program: in `elsewhere`, unless their place

@@ -170,6 +170,12 @@ impl RunFolder {
         checkpoint::write_weights(&self.path.join(WEIGHTS), tensors, record)
     }
 
+    /// For one that is older than the weights beside it, and would be taken for them.
+    pub fn drop_checkpoint(&self) -> Result<()> {
+        let path = self.path.join(CHECKPOINT);
+        if path.exists() { Ok(fs::remove_file(path)?) } else { Ok(()) }
+    }
+
     /// A finished run's weights are a result, so they are put aside before a longer run replaces them.
     pub fn spare_result(&self, state: Option<&StateFolder>) {
         if let (Status::Finished, Some(state)) = (self.manifest.status, state) {

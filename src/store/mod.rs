@@ -18,7 +18,7 @@ pub use follow::{Follower, Listing, find_runs, list_runs};
 pub use manifest::Manifest;
 pub use opener::Opener;
 pub use owner::{Liveness, Owner};
-pub use plan::{Member, Naming, Root, complete_plans};
+pub use plan::{Naming, NewRun, Root, complete_plans};
 pub use state::StateFolder;
 
 const MANIFEST: &str = "run.json";

@@ -181,12 +181,19 @@ impl Outputs {
     }
 }
 
-/// Pictures lie in folders below the data's own. Directly in it, a file is an earlier result unless it is of the data's
-/// kinds, which no output's name passes for.
+/// Of the names that outputs may have, only a picture's can also be that of a file which some data leads to.
 fn is_part_of(data: &Path, target: &Path) -> bool {
-    let is_below = target.strip_prefix(resolved(data)).is_ok_and(|rest| rest.components().count() > 1);
     let is_picture = target.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("png"));
-    disk::is_same_file(data, target) || is_below && is_picture && target.exists()
+    if !is_picture || !target.exists() {
+        return disk::is_same_file(data, target);
+    }
+    if data.is_dir() {
+        // Directly in the data's folder, a picture has no class, and so is an earlier result.
+        return target.strip_prefix(resolved(data)).is_ok_and(|rest| rest.components().count() > 1);
+    }
+    let name = target.file_name().unwrap_or_default().to_string_lossy();
+    let is_table = data.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("npz"));
+    is_table && disk::read_file(data).is_ok_and(|table| String::from_utf8_lossy(&table).contains(&*name))
 }
 
 /// Writes `path` by `write`. Gives a note on where the old file is, if one worth keeping was replaced.

@@ -37,6 +37,13 @@ impl Owner {
         OWN.clone()
     }
 
+    /// Whether it is a process on this machine, and neither this one nor one that is handing its runs to this one.
+    pub fn is_a_neighbour(&self) -> bool {
+        let Self::Process { host, pid, .. } = self else { return false };
+        let is_own = [std::process::id(), std::os::unix::process::parent_id()].contains(pid);
+        *host == *HOST && !is_own && Task::current().is_none()
+    }
+
     pub fn process(pid: u32) -> Self {
         Self::Process { host: HOST.clone(), pid, started: start_of(pid).unwrap_or(0) }
     }

@@ -21,7 +21,7 @@ use crate::run::{self, Status};
 const PLAN_PREFIX: &str = "cnn-tui-plan-";
 
 /// A run that is to get a folder.
-pub struct Member<'a> {
+pub struct NewRun<'a> {
     pub run: &'a Resolved,
     pub name: Option<String>,
     pub threads: usize,
@@ -81,8 +81,8 @@ impl Root {
         Ok(Self { path: path.to_owned(), naming, planned: 0, lock })
     }
 
-    /// Gives each member's folder. That takes one write; whoever first needs one of the folders then makes them all.
-    pub fn plan(&mut self, members: &[Member<'_>]) -> Result<Vec<PathBuf>> {
+    /// Gives each run's folder. That takes one write; whoever first needs one of the folders then makes them all.
+    pub fn plan(&mut self, members: &[NewRun<'_>]) -> Result<Vec<PathBuf>> {
         let owner = Owner::this_process();
         let mut presets = HashMap::new();
         let mut plan = Vec::new();
@@ -99,7 +99,7 @@ impl Root {
         Ok(plan.iter().map(|planned| self.path.join(&planned.folder).components().collect()).collect())
     }
 
-    fn names(&self, members: &[Member<'_>]) -> Vec<PathBuf> {
+    fn names(&self, members: &[NewRun<'_>]) -> Vec<PathBuf> {
         if self.naming == Naming::Numbered {
             return (1..=members.len()).map(|nth| format!("run-{:03}", self.planned + nth).into()).collect();
         }
@@ -145,7 +145,7 @@ pub(super) fn as_file_name(label: &str) -> String {
     words.chars().take(60).collect()
 }
 
-fn describe(member: &Member<'_>, preset: Option<&str>, owner: &Owner) -> Result<Manifest> {
+fn describe(member: &NewRun<'_>, preset: Option<&str>, owner: &Owner) -> Result<Manifest> {
     let run = member.run.run();
     let mut model = member.run.spec.model.origin();
     // An ONNX file that no preset can hold stands in for one.

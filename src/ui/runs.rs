@@ -53,10 +53,11 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
         }
     }
     let room = usize::from(inner.width).saturating_sub(figures_width(&lines[0])).min(lines[0][0].width() + 6);
-    put(line("", &lines[0], room, [BOLD; 2]), inner, 0, buffer);
+    put(line("", &lines[0], room, [BOLD; 3]), inner, 0, buffer);
     for (nth, index) in shown.clone().enumerate() {
-        let is_hidden = state.runs.first_of(&rows[index]).is_hidden;
-        let styles = if is_hidden { [FAINT; 2] } else { [look::of_curve(index), PLAIN] };
+        let first = state.runs.first_of(&rows[index]);
+        let of_loss = if first.run.has_diverged() { BAD } else { PLAIN };
+        let styles = if first.is_hidden { [FAINT; 3] } else { [look::of_curve(index), of_loss, PLAIN] };
         put(line(&(index + 1).to_string(), &lines[1 + nth], room, styles), body, nth, buffer);
     }
     if let Some(selected) = selected {
@@ -67,13 +68,8 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
 
 fn cells(state: &State, index: usize, width: u16) -> Vec<String> {
     let numbers = if width < WIDE && state.numbers == Numbers::Exact { Numbers::Short } else { state.numbers };
-    let mut cells = runs::row(&state.runs.group(index), numbers);
-    if width < WIDE {
-        // The chart still shows each range.
-        for cell in &mut cells[LOSS..] {
-            cell.truncate(cell.find(" (").unwrap_or(cell.len()));
-        }
-    }
+    // The chart still shows each range.
+    let mut cells = runs::row(&state.runs.group(index), numbers, width >= WIDE);
     cells.push(status(&state.runs, &state.runs.rows()[index]));
     cells
 }
@@ -83,11 +79,11 @@ fn figures_width(cells: &[String]) -> usize {
     cells[1..].iter().filter(|cell| !cell.is_empty()).map(|cell| cell.width() + 2).sum::<usize>() + 3
 }
 
-fn line(number: &str, cells: &[String], room: usize, [of_label, of_figures]: [Style; 2]) -> Line<'static> {
+fn line(number: &str, cells: &[String], room: usize, [of_label, of_loss, of_others]: [Style; 3]) -> Line<'static> {
     let label = padded(&clip(cells[0].trim_end(), room), room, Align::Left);
     let mut line = Line::from(Span::styled(format!("{number:>2} {label}"), of_label));
-    for cell in cells[1..].iter().filter(|cell| !cell.is_empty()) {
-        line.push_span(Span::styled(format!("  {cell}"), if cell.contains("diverged") { BAD } else { of_figures }));
+    for (column, cell) in cells.iter().enumerate().skip(1).filter(|(_, cell)| !cell.is_empty()) {
+        line.push_span(Span::styled(format!("  {cell}"), if column == LOSS { of_loss } else { of_others }));
     }
     line
 }

@@ -189,8 +189,13 @@ fn nohup_still_shields_a_run() {
     let scratch = with_net();
     let script = format!("trap '' HUP; exec \"$0\" {ENDLESS} --out r");
     let mut shell = Command::new("sh");
-    let mut child =
-        shell.args(["-c", &script, BINARY]).current_dir(scratch.dir()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = shell
+        .args(["-c", &script, BINARY])
+        .current_dir(scratch.dir())
+        .env("XDG_STATE_HOME", scratch.state_home())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     eventually(|| "a start".into(), || scratch.path("r/metrics.jsonl").exists());
     kill_process(Pid::from_child(&child), Signal::HUP).unwrap();
     eventually(|| "a checkpoint".into(), || scratch.path("r/checkpoint.safetensors").exists());
@@ -307,6 +312,25 @@ fn the_state_folder_gives_up_optimizers_then_weights_then_curves() {
     }
     cnn_tui::store::StateFolder { path: state.clone(), limit: 0 }.prune();
     assert!(state.join("runs/new/checkpoint.safetensors").exists());
+}
+
+#[test]
+fn a_state_folder_with_little_room_keeps_the_weights_and_the_curves() {
+    let scratch = Scratch::new();
+    let script = "ulimit -f 600; exec \"$0\" train lenet5 --steps 3 --out \"$XDG_STATE_HOME/cnn-tui/runs/r\"";
+    let mut shell = Command::new("sh");
+    assert!(
+        shell
+            .args(["-c", script, BINARY])
+            .env("XDG_STATE_HOME", scratch.state_home())
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    assert_eq!(each(&scratch, "runs", "status"), ["finished"]);
+    assert!(!scratch.path(".state/cnn-tui/runs/r/checkpoint.safetensors").exists());
+    assert_eq!(scratch.json("summary .state/cnn-tui/runs/r/weights.safetensors")["params"], 61_706);
 }
 
 #[test]

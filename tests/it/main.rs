@@ -19,5 +19,6 @@ mod readings;
 mod released;
 mod screens;
 mod search;
+mod slurm;
 mod terminal;
 mod training;

@@ -13,7 +13,7 @@ mod search;
 
 pub use compare::Side;
 pub use outline::Outline;
-pub use search::Cells;
+pub use search::CellsOnShow;
 
 use super::{Pane, State, View};
 use crate::graph::Graph;

@@ -7,7 +7,7 @@ const MOST_LINES: usize = 24;
 
 /// The cells on show, and what the network made of them costs.
 #[derive(Clone)]
-pub struct Cells {
+pub struct CellsOnShow {
     pub genotype: Genotype,
     pub title: String,
     pub cost: Cost,
@@ -15,7 +15,7 @@ pub struct Cells {
 
 #[derive(Clone, Default)]
 pub struct SearchView {
-    pub cells: Option<Cells>,
+    pub cells: Option<CellsOnShow>,
     pub weights_scroll: usize,
     pub cells_scroll: usize,
 }
