@@ -91,7 +91,7 @@ fn explorer(n: usize, runs: usize, steps: usize) -> State {
         let layers: Vec<String> = (0..6 * n + 2).map(|layer| layer.to_string()).collect();
         let snapshot = |step| {
             let layer = |depth| LayerStatistics { gradient: 1.0 + (depth % 7) as f32, spread: 1.0, dead: 0.0 };
-            Record::Snapshot(Snapshot { step, layers: (0..layers.len()).map(layer).collect() })
+            Record::Snapshot(Snapshot { update: None, step, layers: (0..layers.len()).map(layer).collect() })
         };
         let step = |step: usize| Record::Step {
             loss: 2.0 / (1.0 + step as f32 / 90.0) + (step % 13) as f32 / 50.0,

@@ -66,7 +66,7 @@ pub enum Action {
     Clear,
     /// Move the runs to a folder, which `cnn-tui runs` opens; those that are training go on there
     Keep { folder: PathBuf },
-    /// Write the chart as .svg or .png, the curves as .csv, or the list of runs as .md or .tex
+    /// Write the pane in focus: a chart or the matrix as .svg or .png, its numbers as .csv, a table as .md or .tex
     Export { file: PathBuf },
     /// Quit, and let the runs go on after logout
     Detach,

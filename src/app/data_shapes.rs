@@ -30,7 +30,7 @@ pub struct DataShapes {
 
 fn key(spec: &RunSpec, unfitted: &Network) -> Option<Key> {
     let request = Request { size: [0, 0], ..data_request(spec, unfitted) };
-    let class_names = spec.model.record.as_ref().map(|record| record.class_names.clone()).unwrap_or_default();
+    let class_names = spec.model.trained_classes().to_vec();
     (request.source != DataSource::Shapes).then_some(Key { request, class_names })
 }
 

@@ -8,7 +8,6 @@ use crossterm::event::KeyEvent;
 use super::{Inquiry, Lesson};
 use crate::graph::Graph;
 use crate::model::{DataShape, ExportFormat, Model, Network, Resolved, RunSpec};
-use crate::report::plot::Plot;
 use crate::run::{Inspection, Memory, Planes, Run, RunEvent, RunId, Settings};
 use crate::schedule::Submission;
 use crate::store::outputs::Outputs;
@@ -62,9 +61,14 @@ pub enum Effect {
 pub enum Output {
     Table(String),
     Preset(String),
-    Figure(Plot),
+    /// As SVG, whatever the file's format.
+    Figure(String),
     Network(Arc<Model>, Box<Network>, ExportFormat),
-    Weights { id: RunId, run: Arc<Resolved>, folder: Option<PathBuf> },
+    Weights {
+        id: RunId,
+        run: Arc<Resolved>,
+        folder: Option<PathBuf>,
+    },
 }
 
 #[derive(Debug, Clone)]

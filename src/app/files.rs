@@ -3,13 +3,39 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
 use itertools::Itertools;
 
-use super::{Effect, Entry, Output, State, View};
+use super::{Effect, Entry, Output, Pane, State, View};
 use crate::model::ExportFormat;
-use crate::report::{figure, runs};
+use crate::report::evaluation::Matrix;
+use crate::report::layers::{Cells, Column};
+use crate::report::numbers::Numbers;
+use crate::report::table::Table;
+use crate::report::{figure, runs, summary};
 use crate::run::Status;
 use crate::store::outputs::Outputs;
+
+const NOT_A_CHART: &str = "this pane is no chart; Tab moves to one, or end the name with .csv";
+
+/// What an export's extension asks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Format {
+    Figure,
+    Csv,
+    Markdown,
+    Latex,
+}
+
+impl Format {
+    fn written(self, table: &Table) -> Output {
+        Output::Table(match self {
+            Self::Markdown => table.to_markdown(),
+            Self::Latex => table.to_latex(),
+            Self::Csv | Self::Figure => table.to_csv(),
+        })
+    }
+}
 
 fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
@@ -46,30 +72,109 @@ impl State {
             (Some(ExportFormat::Yaml), _, Some((supernet, genotype))) => {
                 Output::Preset(shown.spec.model.found_yaml(supernet, &genotype)?)
             }
-            (Some(format), ..) => Output::Network(shown.spec.model.clone(), shown.network.clone().into(), format),
+            (Some(format), ..) => Output::Network(shown.spec.model.clone(), Box::new(shown.network.clone()), format),
         };
         self.write(file, output);
         Ok(())
     }
 
+    /// A file that suits the pane in focus.
+    pub(super) fn export_name(&self) -> &'static str {
+        match self.focus.pane {
+            Pane::Runs => "runs.md",
+            Pane::Tree | Pane::Table | Pane::Readings => "layers.csv",
+            Pane::Confusion => "confusion.svg",
+            _ => "chart.svg",
+        }
+    }
+
+    /// Writes the pane in focus.
     pub(super) fn export(&mut self, file: PathBuf) -> Result<()> {
-        let view = self.focus.view;
-        let groups = self.runs.groups();
-        let runs = groups.iter().flat_map(|group| group.seeds.iter().copied()).collect_vec();
-        ensure!(!runs.is_empty() || view == View::Catalogue, "there are no runs to export; Space trains one");
-        let output = match extension(&file).as_str() {
-            "svg" | "png" => Output::Figure(self.plot(self.focus.pane, figure::POINTS)),
-            _ if view == View::Catalogue => bail!("end the name with .svg or .png; `cnn-tui list` gives the table"),
-            "csv" if view == View::Diagnose => Output::Table(runs::statistics(&runs).to_csv()),
-            "csv" => Output::Table(runs::curves(&runs).to_csv()),
-            "md" => Output::Table(runs::table(&groups, self.numbers).to_markdown()),
-            "tex" => Output::Table(runs::table(&groups, self.numbers).to_latex()),
-            _ => bail!(
-                "end the name with .svg or .png for the chart, .csv for its numbers, or .md or .tex for the list of runs"
-            ),
+        let format = match extension(&file).as_str() {
+            "svg" | "png" => Format::Figure,
+            "csv" => Format::Csv,
+            "md" => Format::Markdown,
+            "tex" => Format::Latex,
+            _ => bail!("end the name with .svg or .png for a figure, .csv for numbers, or .md or .tex for a table"),
+        };
+        let output = match self.focus.pane {
+            Pane::Tree if self.focus.view == View::Diagnose => self.export_runs(format)?,
+            Pane::Tree | Pane::Table if self.focus.view == View::Network => self.export_layers(format)?,
+            Pane::Chart
+            | Pane::Runs
+            | Pane::Scatter
+            | Pane::Readings
+            | Pane::Gradient
+            | Pane::Spread
+            | Pane::Dead
+            | Pane::Losses => self.export_runs(format)?,
+            Pane::Confusion => self.export_confusion(format)?,
+            Pane::Overview if format == Format::Figure => {
+                Output::Figure(figure::svg(&self.plot(Pane::Overview, figure::POINTS)))
+            }
+            Pane::Overview | Pane::Presets => {
+                bail!("only the chart here exports, as .svg or .png; `cnn-tui list` gives the table")
+            }
+            Pane::Stages => bail!("this pane has no export; `cnn-tui diff` gives its table"),
+            Pane::Tree
+            | Pane::Table
+            | Pane::Detail
+            | Pane::Image
+            | Pane::Maps
+            | Pane::Filters
+            | Pane::Samples
+            | Pane::Mistakes
+            | Pane::Convolution
+            | Pane::Wiring
+            | Pane::Weights
+            | Pane::Cells => {
+                bail!("this pane has no export; Tab and the number keys move to a chart or a table")
+            }
         };
         self.write(file, output);
         Ok(())
+    }
+
+    fn export_runs(&self, format: Format) -> Result<Output> {
+        let pane = self.focus.pane;
+        let groups = self.runs.groups();
+        let runs = groups.iter().flat_map(|group| group.seeds.iter().copied()).collect_vec();
+        ensure!(!runs.is_empty(), "there are no runs to export; Space trains one");
+        let is_list = matches!(pane, Pane::Runs | Pane::Scatter);
+        Ok(match format {
+            Format::Figure if matches!(pane, Pane::Runs | Pane::Tree | Pane::Readings) => bail!(NOT_A_CHART),
+            Format::Figure => Output::Figure(figure::svg(&self.plot(pane, figure::POINTS))),
+            Format::Csv if is_list => Output::Table(runs::figures(&runs).to_csv()),
+            Format::Csv if self.focus.view == View::Diagnose => Output::Table(runs::statistics(&runs).to_csv()),
+            Format::Csv => Output::Table(runs::curves(&runs).to_csv()),
+            // A chart of runs has their list as its legend.
+            Format::Markdown | Format::Latex if is_list || pane == Pane::Chart => {
+                format.written(&runs::table(&groups, self.numbers))
+            }
+            Format::Markdown | Format::Latex => {
+                bail!("this pane gives no table; end the name with .csv, or move to the list of runs")
+            }
+        })
+    }
+
+    fn export_layers(&self, format: Format) -> Result<Output> {
+        ensure!(format != Format::Figure, NOT_A_CHART);
+        let graph = self.graph();
+        let numbers = if format == Format::Csv { Numbers::Bare } else { self.numbers };
+        let cells = Cells { graph, fields: &graph.fields(), numbers };
+        Ok(format.written(&summary::table(cells, &(1..graph.nodes.len()).collect_vec(), Column::value_variants())))
+    }
+
+    fn export_confusion(&self, format: Format) -> Result<Output> {
+        let found = self.inspector.inspection().filter(|found| found.survey.total > 0);
+        let found = found.context("there is no matrix to export")?;
+        ensure!(found.survey.is_complete(), "the matrix is still filling in; export it when it is whole");
+        let matrix = Matrix { confusion: &found.survey.confusion, classes: &found.classes };
+        Ok(match format {
+            Format::Figure => Output::Figure(matrix.svg()?),
+            Format::Csv => Output::Table(matrix.csv()?),
+            Format::Markdown | Format::Latex => format.written(&matrix.table()),
+        })
     }
 
     pub(super) fn keep(&mut self, folder: PathBuf) -> Result<()> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{Effect, State, View};
-use crate::graph::Item;
+use crate::graph::{Item, ROOT};
 use crate::model::RunSpec;
 use crate::run::{Inspection, RunId};
 
@@ -17,8 +17,10 @@ pub struct Inquiry {
     pub folder: Option<PathBuf>,
     /// The run's steps so far.
     pub step: u64,
-    /// The selected layer, and then each block around it.
-    pub layers: Vec<String>,
+    /// The selected layer or block.
+    pub layer: String,
+    /// Whether the survey must go on through every validation image.
+    pub wants_all: bool,
     pub image: usize,
     pub photo: Option<PathBuf>,
     pub labels: Option<PathBuf>,
@@ -34,7 +36,10 @@ impl Inquiry {
     }
 
     fn is_like(&self, other: &Self) -> bool {
-        self.has_subject_of(other) && self.layers == other.layers && self.image == other.image
+        self.has_subject_of(other)
+            && self.layer == other.layer
+            && self.wants_all == other.wants_all
+            && self.image == other.image
     }
 }
 
@@ -70,7 +75,10 @@ impl Inspector {
     }
 
     pub(super) fn answered(&mut self, inquiry: &Inquiry, found: Result<Arc<Inspection>, String>) {
-        if self.asked.as_ref().is_some_and(|asked| asked.is_like(inquiry) && asked.step == inquiry.step) {
+        let is_more_coming = inquiry.wants_all && found.as_ref().is_ok_and(|found| !found.survey.is_complete());
+        if !is_more_coming
+            && self.asked.as_ref().is_some_and(|asked| asked.is_like(inquiry) && asked.step == inquiry.step)
+        {
             self.is_pending = false;
         }
         self.found = Some(found);
@@ -85,7 +93,9 @@ impl State {
         }
         let graph = self.graph();
         let selected = self.views.network.outline.selected;
-        let around = [selected].into_iter().chain(graph.ancestors(selected).map(Item::Scope));
+        // A branch with no name of its own has that of the block around it, so it goes by its last layer.
+        let is_unnamed = matches!(selected, Item::Scope(id) if id != ROOT && graph.scopes[id].head.name.is_empty());
+        let selected = if is_unnamed { Item::Node(graph.last_node(selected)) } else { selected };
         let entry = self.runs.selected().filter(|entry| entry.resolved.is_ok() && entry.run.metrics.steps() > 0);
         let resolved = entry.and_then(|entry| entry.resolved.as_ref().ok());
         let inquiry = Inquiry {
@@ -93,7 +103,8 @@ impl State {
             run: entry.map(|entry| entry.id),
             folder: entry.and_then(|entry| entry.run.folder.clone()),
             step: entry.map_or(0, |entry| entry.run.metrics.steps()),
-            layers: around.map(|item| graph.path_of(item).to_owned()).collect(),
+            layer: graph.path_of(selected).to_owned(),
+            wants_all: self.focus.view == View::Data,
             image: self.views.inside.image,
             photo: self.views.inside.photo.clone().filter(|_| self.focus.view == View::Inside),
             labels: self.inspector.labels.clone(),

@@ -79,7 +79,7 @@ pub const GROUPS: [(&str, &[Binding]); 7] = [
             bind(&[("E", "extend")], "train it as long again").footer("extend", &[Runs]),
             bind(&[("x", "delete"), ("X", "clear")], "take it, or every run, off the list").footer("delete", &[Runs]),
             bind(&[("K", "prompt keep")], "keep the runs in a folder of your own").footer("keep", &[Runs]),
-            bind(&[("W", "prompt export")], "export the chart, the curves or the list")
+            bind(&[("W", "prompt export")], "export the chart or table in focus")
                 .footer("export", &[Runs, Diagnose, Catalogue]),
         ],
     ),

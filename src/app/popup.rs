@@ -85,7 +85,7 @@ impl State {
         let suggestion = match command {
             Some("save") if self.found().is_some() => "found.yaml".to_owned(),
             Some("save") => format!("my-{name}.yaml"),
-            Some("export") => "chart.svg".to_owned(),
+            Some("export") => self.export_name().to_owned(),
             Some("keep") => format!("{name}-runs"),
             _ => String::new(),
         };

@@ -3,7 +3,6 @@
 use anyhow::{Context, Error, Result, ensure};
 
 use super::options::{ModelOptions, SweepOptions, TrainingOptions, model_argument};
-use super::predict::PictureOptions;
 use super::{Signalled, output, watching};
 use crate::app::{Action, Entry, State, View};
 use crate::model::{DEFAULT_MODEL, Use};
@@ -62,11 +61,14 @@ fn parting_words(state: &State, exit: Exit) -> Option<String> {
 pub struct Explore {
     model: Option<String>,
     /// Come back to the explorer as it was left, with its kept runs paused
-    #[arg(long = "continue", conflicts_with_all = ["model", "resume", "out", "save", "vary", "seeds", "ModelOptions", "TrainingOptions"])]
+    #[arg(long = "continue", conflicts_with_all = ["model", "resume", "out", "save", "vary", "seeds", "ModelOptions", "TrainingOptions", "PictureOptions"])]
     continues: bool,
     /// Look inside the network with this photo
     #[arg(long, value_name = "FILE")]
     image: Option<std::path::PathBuf>,
+    /// The names of the model's classes, one to a line or as JSON
+    #[arg(long, value_name = "FILE")]
+    labels: Option<std::path::PathBuf>,
     #[command(flatten)]
     screen: ScreenOptions,
     #[command(flatten)]
@@ -75,8 +77,6 @@ pub struct Explore {
     training: TrainingOptions,
     #[command(flatten)]
     sweep: SweepOptions,
-    #[command(flatten)]
-    pictures: PictureOptions,
 }
 
 impl Explore {
@@ -90,16 +90,16 @@ impl Explore {
         } else {
             self.fresh()?
         };
-        for file in self.image.iter().chain(&self.pictures.labels) {
+        for file in self.image.iter().chain(&self.labels) {
             ensure!(file.is_file(), "there is no file {}", file.display());
         }
-        state.inspector.labels.clone_from(&self.pictures.labels);
+        state.inspector.labels.clone_from(&self.labels);
         if self.image.is_some() {
             state.perform(Action::Image { file: self.image.clone() });
         }
         terminal::check()?;
         let out = self.sweep.out.as_ref().map(|path| Root::claim(path, Naming::Numbered)).transpose()?;
-        let arrangements = Arrangements { site, state: state_folder, out, adjustments: self.pictures.adjustments() };
+        let arrangements = Arrangements { site, state: state_folder, out };
         self.screen.show(state, arrangements, |runtime, state| {
             runtime.keep_diary(self.continues);
             runtime.follow_busy_runs(state);

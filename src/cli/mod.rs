@@ -1,6 +1,7 @@
 //! The command line: its arguments, and a file for each command.
 
 mod diff;
+mod eval;
 mod explore;
 mod export;
 mod lesson;
@@ -51,7 +52,9 @@ enum Command {
     Search(Box<search::Search>),
     /// Open saved or running runs in the explorer, or print their results
     Runs(runs::Runs),
-    /// Classify images, or an .npy batch
+    /// Score weights on held-out images: accuracy by class, and the confusion matrix
+    Eval(eval::Eval),
+    /// Classify pictures, folders of them, or an .npy batch
     Predict(predict::Predict),
     /// Write a network as PyTorch source, ONNX, a preset or a Graphviz drawing
     Export(export::Export),
@@ -76,6 +79,7 @@ impl Arguments {
             Some(Command::Summary(command)) => command.run(),
             Some(Command::Diff(command)) => command.run(),
             Some(Command::Train(command)) => command.run(),
+            Some(Command::Eval(command)) => command.run(),
             Some(Command::Predict(command)) => command.run(),
             Some(Command::Export(command)) => command.run(),
             Some(Command::Completions { shell }) => {

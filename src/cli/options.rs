@@ -7,6 +7,7 @@ use anyhow::{Context, Error, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, StringValueParser, TypedValueParser};
 use clap::{Args, ValueHint};
 
+use crate::data::Fit;
 use crate::graph::Shape;
 use crate::model::{Form, Model, RunSpec};
 use crate::preset;
@@ -75,6 +76,38 @@ impl ModelOptions {
     }
 }
 
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Picture options (stored weights give the defaults, or else the training images do)")]
+pub struct PictureOptions {
+    /// Subtracted from pixels that run from 0 to 1: one value, or one for each channel
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',', allow_negative_numbers = true)]
+    mean: Vec<f32>,
+    /// What the pixels are then divided by
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',')]
+    std: Vec<f32>,
+    /// The share of the short side that a central crop keeps, or `stretch` for the whole picture
+    #[arg(long, value_name = "SHARE|stretch")]
+    fit: Option<Fit>,
+}
+
+impl PictureOptions {
+    pub fn apply(&self, mut spec: RunSpec) -> RunSpec {
+        let pictures = &mut spec.options.pictures;
+        if !self.mean.is_empty() {
+            pictures.mean.clone_from(&self.mean);
+        }
+        if !self.std.is_empty() {
+            pictures.std.clone_from(&self.std);
+        }
+        pictures.fit = self.fit.or(pictures.fit);
+        spec
+    }
+
+    fn is_given(&self) -> bool {
+        !self.mean.is_empty() || !self.std.is_empty() || self.fit.is_some()
+    }
+}
+
 /// Reads a value as the setting of that name, so that a wrong one is a usage error.
 pub fn setting(key: &'static str) -> impl Fn(&str) -> Result<Setting, String> + Clone {
     move |value| Setting::parse(key, value)
@@ -88,7 +121,7 @@ fn word(key: &'static str) -> impl TypedValueParser<Value = Setting> {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Training options (the preset's recipe gives the defaults)")]
 pub struct TrainingOptions {
-    /// `shapes`, an .npz file, or a folder of IDX files, CIFAR files or class folders
+    /// `shapes`, a folder of class folders, a CSV of paths and labels, an .npz file, or a folder of IDX or CIFAR files
     #[arg(long, value_name = "shapes|PATH", value_hint = ValueHint::AnyPath, value_parser = setting("data"))]
     data: Option<Setting>,
     /// Train for this many steps
@@ -139,6 +172,8 @@ pub struct TrainingOptions {
     /// Shift training images at random by up to this many pixels
     #[arg(long, value_name = "PIXELS", value_parser = setting("crop"), num_args = 0..=1, default_missing_value = "4")]
     crop: Option<Setting>,
+    #[command(flatten)]
+    pictures: PictureOptions,
 }
 
 impl TrainingOptions {
@@ -161,6 +196,7 @@ impl TrainingOptions {
             eval_every,
             flip,
             crop,
+            pictures: _,
         } = self.clone();
         let flip = flip.then_some(Setting::Flip(true));
         let tuning = [optimizer, lr, momentum, weight_decay, schedule, warmup, clip];
@@ -172,14 +208,14 @@ impl TrainingOptions {
         for setting in self.given() {
             spec.set(setting);
         }
-        spec
+        self.pictures.apply(spec)
     }
 
     /// A resumed run must stay the same run: only its length and where it runs may change.
     pub fn changes_on_resuming(&self, options: &ModelOptions) -> Result<Vec<Setting>> {
         let refusal = "--resume takes the settings from the folder; only --steps, --seconds, --threads and --device may change, and --data if it has moved";
         let ModelOptions { set, input, mini, full, weights } = options;
-        ensure!(input.is_none() && !mini && !full && weights.is_none(), refusal);
+        ensure!(input.is_none() && !mini && !full && weights.is_none() && !self.pictures.is_given(), refusal);
         let mut changes = Vec::new();
         for (key, value) in set {
             let key = key.strip_prefix(Setting::PREFIX).unwrap_or(key);

@@ -1,27 +1,32 @@
 //! `cnn-tui predict`
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use indicatif::ProgressBar;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::options::{ModelOptions, model_argument};
+use super::options::{ModelOptions, PictureOptions, model_argument};
 use super::output;
 use super::waiting;
-use crate::data::Fit;
+use crate::data::{self, FloatRange, Pixels};
 use crate::engine::{Images, Pick};
-use crate::model::Use;
+use crate::model::{PixelStatistics, Preparation, Use};
+use crate::report::table::Table;
 use crate::text;
-use crate::train::predict::{self, Adjustments};
+use crate::train::images;
+use crate::train::predict::{self, BATCH, Classifier};
 
-/// The engine works on this many samples at once, so fewer would be no faster.
-const BATCH: usize = 16;
+/// How often a pipe is told how far it has come.
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
     Text,
     Json,
+    Csv,
 }
 
 #[derive(clap::Args)]
@@ -29,7 +34,7 @@ enum Format {
 pub struct Predict {
     #[arg(index = 1)]
     model: String,
-    /// PNG or JPEG images, or .npy batches
+    /// Pictures, folders of them, or .npy batches
     #[arg(index = 2, required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     #[arg(long, default_value = "text")]
@@ -37,6 +42,9 @@ pub struct Predict {
     /// How many classes to list for each input
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     top: u32,
+    /// The names of the model's classes, one to a line or as JSON
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
     /// [default: up to 4]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -44,37 +52,6 @@ pub struct Predict {
     pictures: PictureOptions,
     #[command(flatten)]
     options: ModelOptions,
-}
-
-#[derive(clap::Args, Clone)]
-#[command(next_help_heading = "Picture options (a model trained here has its own defaults; others get ImageNet's)")]
-pub struct PictureOptions {
-    /// The names of the classes, one to a line or as JSON
-    #[arg(long, value_name = "FILE")]
-    pub labels: Option<PathBuf>,
-    /// Subtracted from pixels that run from 0 to 1: one value, or one for each channel
-    #[arg(long, value_name = "R,G,B", value_delimiter = ',', allow_negative_numbers = true)]
-    mean: Vec<f32>,
-    /// What the pixels are then divided by
-    #[arg(long, value_name = "R,G,B", value_delimiter = ',')]
-    std: Vec<f32>,
-    /// The share of the short side that a central crop keeps, or `stretch` for the whole picture
-    #[arg(long, value_name = "SHARE|stretch", value_parser = fit)]
-    fit: Option<Fit>,
-}
-
-impl PictureOptions {
-    pub fn adjustments(&self) -> Adjustments {
-        Adjustments { mean: self.mean.clone(), std: self.std.clone(), fit: self.fit }
-    }
-}
-
-fn fit(text: &str) -> Result<Fit, &'static str> {
-    match text.parse() {
-        _ if text.eq_ignore_ascii_case("stretch") => Ok(Fit::Stretch),
-        Ok(share @ 0.01..=1.0) => Ok(Fit::CentreCrop(share)),
-        _ => Err("give a share from 0.01 to 1, such as 0.875, or `stretch`"),
-    }
 }
 
 #[derive(Serialize)]
@@ -102,54 +79,163 @@ fn is_array(path: &Path) -> bool {
 
 impl Predict {
     pub fn run(self) -> Result<()> {
-        let spec = self.options.open(&self.model)?;
+        let spec = self.pictures.apply(self.options.open(&self.model)?);
         let model = &spec.model;
         let network = model.build(&spec.options, None, Use::Showing)?;
-        let mut engine = predict::classifier(model, &network, BATCH, self.threads.map(usize::from))?;
-        let graph = &network.graph;
-        let preprocessing = predict::preprocessing(model, graph, &self.pictures.adjustments())?;
-        let names = predict::class_names(model, graph, self.pictures.labels.as_deref())?;
-
-        let mut predictions = Vec::new();
-        let bar = waiting::bar("predicting");
-        let mut classify = |images: Images, inputs: Vec<String>, share: f64| {
-            for (picks, inputs) in
-                (0..inputs.len()).map(Pick::plain).collect_vec().chunks(BATCH).zip(inputs.chunks(BATCH))
-            {
-                let scores = engine.infer(&images, picks)?.swap_remove(0);
-                for (logits, input) in scores.chunks(names.len()).zip(inputs) {
-                    ensure!(
-                        logits.iter().all(|logit| logit.is_finite()),
-                        "the scores for {input} are not finite; did the weights diverge?"
-                    );
-                    let guess = |(class, probability): (usize, _)| Guess { class, label: &names[class], probability };
-                    let top = predict::top_classes(graph, logits, self.top as usize).into_iter().map(guess).collect();
-                    predictions.push(Prediction { input: input.clone(), logits: logits.to_vec(), top });
-                }
-                bar.tick();
-            }
-            waiting::set_fraction(&bar, share);
-            Ok(())
-        };
-        let runs = self.inputs.chunk_by(|a, b| !is_array(a) && !is_array(b));
-        let mut done = 0;
-        let outcome = runs.flat_map(|run| run.chunks(BATCH)).try_for_each(|paths| {
-            done += paths.len();
-            let (images, inputs) = if is_array(&paths[0]) {
-                let (images, count) = predict::read_array(&paths[0], graph, &preprocessing)?;
-                (images, (0..count).map(|index| format!("{}[{index}]", paths[0].display())).collect())
-            } else {
-                let inputs = paths.iter().map(|path| path.display().to_string()).collect();
-                (predict::read_pictures(paths, graph, &preprocessing)?, inputs)
-            };
-            classify(images, inputs, done as f64 / self.inputs.len() as f64)
-        });
-        bar.finish_and_clear();
-        outcome?;
-        match self.format {
-            Format::Json => output::print_json(&Predictions { predictions }),
-            Format::Text => output::print_text(&predictions.iter().map(Prediction::lines).join("\n")),
+        let classifier = Classifier::open(model, &network, self.threads.map(usize::from))?;
+        let names = predict::class_names(model, &network.graph, self.labels.as_deref())?;
+        let preparation = model.preparation(&network, PixelStatistics::Unknown)?;
+        let files = self.files()?;
+        if let Some(note) = model.variant_note(&spec.options, &network.choices) {
+            output::remark(&note);
         }
+        let mut predictor = Predictor {
+            command: &self,
+            classifier,
+            names: &names,
+            assumption: preparation.assumption(),
+            preparation,
+            bar: waiting::bar("predicting"),
+            predictions: Vec::new(),
+            unreadable: 0,
+        };
+        let outcome = predictor.predict_all(&files);
+        predictor.bar.finish_and_clear();
+        outcome?;
+
+        let Predictor { predictions, unreadable, .. } = predictor;
+        match self.format {
+            _ if predictions.is_empty() => {}
+            Format::Json => output::print_json(&Predictions { predictions })?,
+            Format::Csv => output::print(table(&predictions).to_csv())?,
+            Format::Text => output::print_text(&predictions.iter().map(Prediction::lines).join("\n"))?,
+        }
+        ensure!(unreadable == 0, "{unreadable} of {} could not be read", text::counted(files.len(), "file"));
+        Ok(())
+    }
+
+    /// The inputs, with each folder's pictures in its place.
+    fn files(&self) -> Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        for input in &self.inputs {
+            if input.is_dir() {
+                let before = files.len();
+                files.extend(data::find_pictures(input));
+                ensure!(files.len() > before, "there are no pictures in {}", data::shown(input));
+            } else {
+                files.push(input.clone());
+            }
+        }
+        Ok(files)
+    }
+}
+
+struct Predictor<'a> {
+    command: &'a Predict,
+    classifier: Classifier,
+    names: &'a [String],
+    preparation: Preparation,
+    /// Told once, when the first pixels are prepared by it.
+    assumption: Option<String>,
+    bar: ProgressBar,
+    predictions: Vec<Prediction<'a>>,
+    unreadable: usize,
+}
+
+impl Predictor<'_> {
+    fn note(&self, note: &str) {
+        self.bar.suspend(|| output::remark(note));
+    }
+
+    fn skip(&mut self, error: &anyhow::Error) {
+        self.unreadable += 1;
+        self.note(&format!("skipped {}", text::plain(&format!("{error:#}"))));
+    }
+
+    fn predict_all(&mut self, files: &[PathBuf]) -> Result<()> {
+        let mut done = 0;
+        let mut last_told = Instant::now();
+        for paths in files.chunk_by(|a, b| !is_array(a) && !is_array(b)).flat_map(|run| run.chunks(BATCH)) {
+            if is_array(&paths[0]) {
+                self.predict_array(&paths[0])?;
+            } else {
+                self.predict_pictures(paths)?;
+            }
+            done += paths.len();
+            let progress = format!("{} of {}", text::commas(done as u64), text::counted(files.len(), "file"));
+            if self.bar.is_hidden() && done < files.len() && last_told.elapsed() >= PROGRESS_EVERY {
+                output::note(&progress);
+                last_told = Instant::now();
+            }
+            self.bar.set_message(progress);
+            waiting::set_fraction(&self.bar, done as f64 / files.len() as f64);
+        }
+        Ok(())
+    }
+
+    fn predict_pictures(&mut self, paths: &[PathBuf]) -> Result<()> {
+        let shape = self.classifier.graph.input().chw();
+        let mut pixels = Vec::new();
+        let mut inputs = Vec::new();
+        for (path, picture) in paths.iter().zip(data::read_images(paths, shape, self.preparation.preprocessing.fit())?)
+        {
+            match picture {
+                Ok(picture) => {
+                    pixels.extend(picture);
+                    inputs.push(path.to_str().map_or_else(|| data::shown(path), str::to_owned));
+                }
+                Err(error) => self.skip(&error),
+            }
+        }
+        self.classify(&Pixels::Bytes(pixels.into()), inputs)
+    }
+
+    fn predict_array(&mut self, path: &Path) -> Result<()> {
+        let shape = self.classifier.graph.input().chw();
+        let (pixels, count) = match data::read_batch(path, shape) {
+            Ok(batch) => batch,
+            Err(error) => {
+                self.skip(&error);
+                return Ok(());
+            }
+        };
+        let name = data::shown(path);
+        if let Pixels::Floats(floats) = &pixels
+            && let Some(white) = FloatRange::measure(floats, shape).white()
+            && !self.preparation.preprocessing.keeps(white)
+            && self.preparation.assumption().is_none()
+        {
+            let wanted = self.preparation.preprocessing.scaling();
+            self.note(&format!(
+                "the floats of {name} are used as they are, and the model takes {wanted}; bytes would be scaled"
+            ));
+        }
+        self.classify(&pixels, (0..count).map(|index| format!("{name}[{index}]")).collect())
+    }
+
+    fn classify(&mut self, pixels: &Pixels, inputs: Vec<String>) -> Result<()> {
+        let images = images(pixels, &self.preparation.preprocessing);
+        if matches!(images, Images::Bytes { .. })
+            && let Some(assumption) = self.assumption.take()
+        {
+            self.note(&assumption);
+        }
+        let picks = (0..inputs.len()).map(Pick::plain).collect_vec();
+        for (picks, inputs) in picks.chunks(BATCH).zip(inputs.chunks(BATCH)) {
+            for (mut logits, input) in self.classifier.scores(&images, picks)?.into_iter().zip(inputs) {
+                let are_finite = logits.iter().all(|logit| logit.is_finite());
+                ensure!(are_finite, "the scores for {input} are not finite; did the weights diverge?");
+                let top = predict::top_classes(&self.classifier.graph, &logits, self.command.top as usize);
+                let top =
+                    top.into_iter().map(|(class, probability)| Guess { class, label: &self.names[class], probability });
+                if self.command.format != Format::Json {
+                    logits = Vec::new();
+                }
+                self.predictions.push(Prediction { input: input.clone(), logits, top: top.collect() });
+            }
+            self.bar.tick();
+        }
+        Ok(())
     }
 }
 
@@ -158,4 +244,22 @@ impl Prediction<'_> {
         let line = |guess: &Guess<'_>| format!("  {:5.1}%  {}\n", 100.0 * guess.probability, text::plain(guess.label));
         format!("{}\n{}", text::plain(&self.input), self.top.iter().map(line).join(""))
     }
+}
+
+/// A row for each input, with three columns for each of its top classes.
+fn table(predictions: &[Prediction<'_>]) -> Table {
+    let mut headings = vec!["input".to_owned()];
+    for rank in 1..=predictions.first().map_or(0, |first| first.top.len()) {
+        let ending = if rank == 1 { String::new() } else { format!("_{rank}") };
+        headings.extend(["class", "label", "probability"].map(|heading| format!("{heading}{ending}")));
+    }
+    let mut table = Table::new(headings);
+    for prediction in predictions {
+        let mut row = vec![prediction.input.clone()];
+        for guess in &prediction.top {
+            row.extend([guess.class.to_string(), guess.label.to_owned(), guess.probability.to_string()]);
+        }
+        table.rows.push(row);
+    }
+    table
 }

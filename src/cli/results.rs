@@ -120,7 +120,7 @@ impl ResultOptions {
             write_bytes(path, runs::statistics(runs).to_csv())?;
         }
         if let Some(path) = &self.figure {
-            write_bytes(path, figure::bytes(&self.plot(&groups), path)?)?;
+            write_bytes(path, figure::encoded(figure::svg(&self.plot(&groups)), path)?)?;
         }
         let table = || runs::table(&groups, Numbers::Exact);
         match self.format.unwrap_or_default() {

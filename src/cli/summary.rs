@@ -51,7 +51,10 @@ impl Summary {
         let mut shape = None;
         if spec.data().is_some() {
             let request = data_request(&spec, &spec.network(None, Use::Showing)?);
-            let data = with_progress("loading data", |progress| DataCache::default().get(&request, progress))?;
+            let data = with_progress("loading data", |progress| spec.load(&request, &DataCache::default(), progress))?;
+            for note in &data.notes {
+                output::remark(note);
+            }
             shape = data_shape(&request, &data);
         }
         let network = spec.model.build(&spec.options, shape, Use::Showing)?;

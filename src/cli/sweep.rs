@@ -33,6 +33,11 @@ impl Sweep {
     pub fn new(specs: &[RunSpec], cache: &DataCache) -> Result<Self> {
         let prepared = with_progress("loading data", |progress| prepare_all(specs, cache, progress))?;
         let (runs, jobs): (Vec<Resolved>, Vec<Job>) = prepared.into_iter().unzip();
+        match &jobs[..] {
+            [] => {}
+            [only] => output::note(&only.plan()),
+            [first, ..] => output::note(&format!("{} (the first of {} runs)", first.plan(), jobs.len())),
+        }
         for note in jobs.iter().flat_map(Job::notes).unique() {
             output::remark(&note);
         }

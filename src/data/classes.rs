@@ -23,6 +23,11 @@ impl Split {
 }
 
 impl Dataset {
+    /// The place of each of its classes among `known`, if all are there.
+    pub fn places_among(&self, known: &[String]) -> Option<Vec<usize>> {
+        places_by_name(&self.classes, known).into_iter().collect()
+    }
+
     /// The same images under a model's numbering, if they have only some of its classes, or have them in another
     /// order. Labels that are just 0, 1, 2 say nothing about what they stand for, so fewer of them are other classes.
     pub fn numbered_as(&self, known: &[String]) -> Option<Self> {

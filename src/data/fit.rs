@@ -1,6 +1,8 @@
 //! Brings an image to a network's input: its size, its channels, and the order C×H×W.
 
+use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 
@@ -9,12 +11,34 @@ use crate::text;
 /// ITU-R BT.601, as in Pillow and torchvision.
 const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Fit {
     /// The whole picture, whatever its proportions.
     Stretch,
     /// The middle, spanning this fraction of the short side: 0.875 for ImageNet.
     CentreCrop(f32),
+}
+
+impl FromStr for Fit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.parse() {
+            _ if text.eq_ignore_ascii_case("stretch") => Ok(Self::Stretch),
+            Ok(share @ 0.01..=1.0) => Ok(Self::CentreCrop(share)),
+            _ => Err("give a share from 0.01 to 1, such as 0.875, or `stretch`"),
+        }
+    }
+}
+
+impl fmt::Display for Fit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stretch => f.write_str("stretch"),
+            Self::CentreCrop(share) => share.fmt(f),
+        }
+    }
 }
 
 // A share is never NaN.

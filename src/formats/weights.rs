@@ -5,9 +5,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use indexmap::IndexMap;
 use itertools::Itertools;
 use safetensors::Dtype;
-use safetensors::tensor::Metadata;
+use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::json;
 
 use crate::disk::{self, OpenFile};
@@ -57,6 +58,41 @@ pub struct WeightsFile {
     file: OpenFile,
     data_start: u64,
     header: Metadata,
+    /// Each tensor's name in the header, by ours, in the order of their values.
+    stored_names: IndexMap<String, String>,
+}
+
+/// What `DataParallel` and `torch.compile` put before every name.
+const WRAPPERS: [&str; 2] = ["module.", "_orig_mod."];
+
+fn without_wrappers(mut names: Vec<String>) -> Vec<String> {
+    let wraps_all =
+        |names: &[String], wrapper: &str| !names.is_empty() && names.iter().all(|name| name.starts_with(wrapper));
+    while let Some(wrapper) = WRAPPERS.iter().find(|wrapper| wraps_all(&names, wrapper)) {
+        for name in &mut names {
+            name.drain(..wrapper.len());
+        }
+    }
+    names
+}
+
+/// A tensor of Hugging Face's `ResNetForImageClassification`, under torchvision's name.
+fn from_transformers(name: &str) -> Option<String> {
+    let parts = name.split('.').collect_vec();
+    let is_conv = |kind: &str| kind == "convolution";
+    let stem = |kind: &str| if is_conv(kind) { "conv" } else { "bn" };
+    let after = |number: &str| number.parse::<u8>().ok().map(|number| u16::from(number) + 1);
+    Some(match parts[..] {
+        ["classifier", "1", role] => format!("fc.{role}"),
+        ["resnet", "embedder", "embedder", kind, role] => format!("{}1.{role}", stem(kind)),
+        ["resnet", "encoder", "stages", stage, "layers", block, "shortcut", kind, role] => {
+            format!("layer{}.{block}.downsample.{}.{role}", after(stage)?, usize::from(!is_conv(kind)))
+        }
+        ["resnet", "encoder", "stages", stage, "layers", block, "layer", layer, kind, role] => {
+            format!("layer{}.{block}.{}{}.{role}", after(stage)?, stem(kind), after(layer)?)
+        }
+        _ => return None,
+    })
 }
 
 /// The header, and where the values start.
@@ -81,7 +117,16 @@ impl WeightsFile {
         let file = OpenFile::open(path)?;
         let (header, data_start) = read_header(&file)
             .map_err(|error| anyhow!("{} is not a whole safetensors file: {error}", path.display()))?;
-        Ok(Self { path: path.to_owned(), file, data_start, header })
+        let stored =
+            header.offset_keys().into_iter().filter(|name| !name.ends_with("num_batches_tracked")).collect_vec();
+        let mut weights = Self { path: path.to_owned(), file, data_start, header, stored_names: IndexMap::new() };
+        let mut names = stored.clone();
+        if weights.record().is_none() {
+            names = without_wrappers(names);
+            names = names.iter().map(|name| from_transformers(name)).collect::<Option<_>>().unwrap_or(names);
+        }
+        weights.stored_names = names.into_iter().zip(stored).collect();
+        Ok(weights)
     }
 
     /// What `write` was given, if this file is one of ours.
@@ -91,7 +136,11 @@ impl WeightsFile {
 
     /// In the order of their values.
     pub fn names(&self) -> impl Iterator<Item = String> {
-        self.header.offset_keys().into_iter().filter(|name| !name.ends_with("num_batches_tracked"))
+        self.stored_names.keys().cloned()
+    }
+
+    fn info(&self, name: &str) -> Option<&TensorInfo> {
+        self.header.info(self.stored_names.get(name)?)
     }
 
     /// Fails, naming the tensors, unless the file has exactly the graph's. It may lack those that are `optional`.
@@ -100,7 +149,7 @@ impl WeightsFile {
         let mut faults = Vec::new();
         for spec in &specs {
             let wanted = Shape::new(spec.shape.clone());
-            match self.header.info(&spec.name) {
+            match self.info(&spec.name) {
                 Some(info) if info.shape == spec.shape => {}
                 Some(info) => faults.push(format!(
                     "{}: the file has {}, the network needs {wanted}",
@@ -136,7 +185,7 @@ impl WeightsFile {
 
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
         let path = self.path.display();
-        let info = self.header.info(name).with_context(|| format!("{path} has no {}", text::plain(name)))?;
+        let info = self.info(name).with_context(|| format!("{path} has no {}", text::plain(name)))?;
         let (start, end) = info.data_offsets;
         let offset = self.data_start + start as u64;
         let values = match info.dtype {

@@ -176,6 +176,17 @@ impl Graph {
         node.or_else(|| self.scopes.iter().position(named).map(Item::Scope))
     }
 
+    /// Whether `other` has this layer too: under the same name, with the same shapes and the same window.
+    pub fn shares_layer(&self, id: NodeId, other: &Self, other_id: NodeId) -> bool {
+        let own = &self.nodes[id];
+        let theirs = &other.nodes[other_id];
+        own.path == theirs.path
+            && own.op.kind() == theirs.op.kind()
+            && own.op.window() == theirs.op.window()
+            && own.shape == theirs.shape
+            && self.input_of(id) == other.input_of(other_id)
+    }
+
     /// The shape of a node's first input.
     pub fn input_of(&self, id: NodeId) -> &Shape {
         &self.nodes[self.nodes[id].inputs.first().copied().unwrap_or(id)].shape

@@ -14,6 +14,9 @@ pub fn layers(network: &Network) -> Digest {
         digest = digest.text(&node.path).text(node.op.kind()).sizes(&node.inputs).sizes(node.shape.dims());
         digest = with_op(digest, &node.op);
     }
+    for (key, value) in network.pictures.pairs() {
+        digest = digest.text(key).text(&value);
+    }
     digest
 }
 

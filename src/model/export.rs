@@ -54,7 +54,7 @@ impl Model {
                     }),
                 };
                 let weights = initial_weights(graph, network.recipe.seed, stored.unwrap_or_default());
-                return Ok((self.to_onnx(network, &weights, self.record.as_ref())?, note));
+                return Ok((self.to_onnx(network, &weights, self.record_for_export(network)?.as_ref())?, note));
             }
         };
         Ok((source.into_bytes(), None))

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use anyhow::{Error, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
-use super::Network;
+use super::{Network, Use};
 use crate::formats::onnx::{FRESH, Import, Imported};
 use crate::formats::preset::source;
-use crate::graph::{Shape, Toggle, Toggles};
+use crate::graph::{Graph, Node, Shape, Toggle, Toggles};
 use crate::preset::{self, About, Choices, Preset};
 use crate::run::Settings;
 use crate::text;
@@ -28,7 +28,7 @@ pub(super) fn about(import: &Import) -> About {
 }
 
 fn as_prose(notes: &[String]) -> String {
-    notes.iter().map(|note| format!("{}{}.", note[..1].to_uppercase(), &note[1..])).join(" ")
+    notes.iter().map(|note| text::capitalised(note) + ".").join(" ")
 }
 
 /// The graph before any toggle, the toggles asked for, and the number of classes.
@@ -50,7 +50,13 @@ fn chosen(import: &Import, choices: &Choices) -> Result<(Imported, Toggles, usiz
 }
 
 /// The network, and what the user should know about it.
-pub(super) fn build(import: &Import, choices: &Choices) -> Result<(preset::Network, Vec<String>)> {
+pub(super) fn build(import: &Import, choices: &mut Choices, purpose: Use) -> Result<(preset::Network, Vec<String>)> {
+    // The loss takes a logit for each class, which is what asking for the classes gives.
+    if let Some(own) = import.own_graph().filter(|_| purpose == Use::Training)
+        && (own.output().dims() == [1] || (own.ends_in_sigmoid() && !own.ends_in_map()))
+    {
+        choices.set.entry("classes".to_owned()).or_insert(own.class_count().to_string());
+    }
     let (Imported { graph, notes }, toggles, classes) = chosen(import, choices)?;
     let (graph, toggles) = graph.toggled(toggles).map_err(Error::msg)?;
     Ok((preset::Network { graph, knobs: vec![], toggles, classes, recipe: Settings::default(), space: None }, notes))
@@ -63,10 +69,9 @@ pub(super) fn to_yaml(import: &Import, about: &About, choices: &Choices) -> Resu
     let yaml = source(&graph, &prose, classes, &set.collect_vec())?;
     // Presets have limits that ONNX lacks, and a file that would not open again must not be written.
     ensure!(yaml.len() as u64 <= MAX_FILE_BYTES, "it would be over a preset's limit of 1 MB");
-    let rebuilt = Preset::parse(&File::built_in("preset", &yaml))
-        .map_err(Error::new)
-        .and_then(|it| it.build(&Choices::default()));
-    rebuilt.map(|_| yaml).map_err(|error| anyhow!("{error}"))
+    let rebuild = || Preset::parse(&File::built_in("preset", &yaml))?.build(&Choices::default());
+    rebuild().map_err(|error| anyhow!("{error}"))?;
+    Ok(yaml)
 }
 
 /// Fails unless the file has the weights of `network`, but for the layers that are known to be new.
@@ -75,9 +80,12 @@ pub(super) fn check_weights(import: &Import, network: &Network) -> Result<()> {
     if import.absence().is_some() {
         // A file with a dynamic size may only now be readable.
         import.graph(network.graph.input().chw(), None)?;
-        import.absence().map_or(Ok(()), |reason| bail!("the weights of {path} are missing: {reason}"))?;
+        if let Some(reason) = import.absence() {
+            bail!("the weights of {path} are missing: {reason}");
+        }
     }
-    let (graph, mut stored) = (&network.graph, import.shapes().collect::<HashMap<_, _>>());
+    let graph = &network.graph;
+    let mut stored: HashMap<_, _> = import.shapes().collect();
     let is_toggled = network.toggles.iter().any(|toggle| toggle.is_changed);
     let misfit = |name: &str, fault: String| bail!("the weights in {path} do not fit this network: {name}: {fault}");
     for spec in graph.tensors() {
@@ -92,7 +100,22 @@ pub(super) fn check_weights(import: &Import, network: &Network) -> Result<()> {
             None => return misfit(&spec.name, format!("not in the file, the network needs {wanted}")),
         }
     }
-    let biases = graph.layers().filter(|_| !is_toggled).map(|(_, node)| format!("{}.bias", node.path));
-    let unused = biases.into_iter().find(|name| stored.contains_key(name.as_str()));
-    unused.map_or(Ok(()), |name| misfit(&name, "in the file, but not in the network".to_owned()))
+    for (_, node) in graph.layers() {
+        let bias = format!("{}.bias", node.path);
+        if !is_toggled && stored.contains_key(bias.as_str()) {
+            return misfit(&bias, "in the file, but not in the network".to_owned());
+        }
+    }
+    match first_with_another_stride(import, graph) {
+        Some(layer) => misfit(layer, "it has another stride in the file".to_owned()),
+        None => Ok(()),
+    }
+}
+
+/// Tensors fit whatever the strides are, so those are compared too.
+pub(super) fn first_with_another_stride<'a>(import: &Import, graph: &'a Graph) -> Option<&'a str> {
+    let stride = |node: &Node| node.op.as_conv().map(|conv| conv.window.stride);
+    let own: HashMap<&str, _> = import.own_graph()?.layers().map(|(_, node)| (&*node.path, stride(node))).collect();
+    let differs = |node: &&Node| own.get(&*node.path).is_some_and(|own| own.is_some() && *own != stride(node));
+    graph.nodes.iter().find(differs).map(|node| &*node.path)
 }

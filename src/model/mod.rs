@@ -4,6 +4,7 @@ mod contents;
 mod export;
 mod imported;
 mod origin;
+mod preprocessing;
 mod record;
 mod search;
 mod spec;
@@ -15,7 +16,8 @@ use anyhow::{Context, Result, bail};
 pub use contents::layers as digest_layers;
 pub use export::ExportFormat;
 pub use origin::{ModelSource, Origin, WeightsSource};
-pub use record::{Preprocessing, WeightsRecord};
+pub use preprocessing::{Basis, PictureChoices, PixelStatistics, Preparation};
+pub use record::WeightsRecord;
 use serde::{Deserialize, Serialize};
 pub use spec::{Resolved, RunSpec};
 
@@ -23,7 +25,7 @@ use crate::formats::onnx::{Import, is_onnx};
 use crate::formats::weights::WeightsFile;
 use crate::graph::{Graph, OPTIMIZER_PREFIX, Space, Toggle, ToggleState, Weights};
 use crate::preset::{self, About, Choices, Knob, Preset};
-use crate::run::{FirstWeights, Overrides, Settings, Traits};
+use crate::run::{DataSource, FirstWeights, Overrides, Settings, Traits};
 use crate::text;
 use crate::yaml::File;
 
@@ -47,6 +49,8 @@ pub struct Options {
     pub input: Option<[usize; 3]>,
     /// Knobs, toggles and `classes`.
     pub set: Overrides,
+    #[serde(default, skip_serializing_if = "PictureChoices::is_empty")]
+    pub pictures: PictureChoices,
 }
 
 /// What a data set decides about the network.
@@ -78,6 +82,7 @@ pub struct Model {
     /// The ONNX file that gives the weights when there are no safetensors: most often the model's own.
     onnx_weights: Option<Arc<Import>>,
     pub record: Option<WeightsRecord>,
+    own_data: Option<DataSource>,
     first_weights: OnceLock<Result<FirstWeights, String>>,
 }
 
@@ -95,6 +100,7 @@ pub struct Network {
     pub classes: usize,
     pub recipe: Settings,
     pub choices: Choices,
+    pub pictures: PictureChoices,
     /// What its cells mix, if it is a supernet.
     pub space: Option<Space>,
     /// The preset is only a block, and a pooled linear head has been put after it.
@@ -140,6 +146,7 @@ impl Model {
             weights: None,
             onnx_weights: None,
             record: None,
+            own_data: None,
             first_weights: OnceLock::new(),
         }
     }
@@ -166,14 +173,18 @@ impl Model {
             Some(path) => {
                 let weights = WeightsFile::open(path)?;
                 let record = WeightsRecord::read(weights.record(), path)?;
-                Ok(Self { weights: Some(weights), record, ..self })
+                Ok(Self { weights: Some(weights), ..self }.with_record(record))
             }
         }
     }
 
     fn with_onnx_weights(self, import: Arc<Import>) -> Result<Self> {
         let record = WeightsRecord::read(import.record(), &import.path)?;
-        Ok(Self { onnx_weights: Some(import), record, ..self })
+        Ok(Self { onnx_weights: Some(import), ..self }.with_record(record))
+    }
+
+    fn with_record(self, record: Option<WeightsRecord>) -> Self {
+        Self { own_data: record.as_ref().and_then(WeightsRecord::existing_data), record, ..self }
     }
 
     pub fn about(&self) -> &About {
@@ -269,6 +280,7 @@ impl Model {
             choices.input = recorded.input;
             choices.set = recorded.set.clone();
         }
+        choices.set.extend(self.variant_of_weights(&choices));
         choices.set.extend(data.map(|data| ("classes".to_owned(), data.classes.to_string())));
         choices.set.extend(options.set.clone());
         choices.input = options.input.or(choices.input);
@@ -280,10 +292,14 @@ impl Model {
             choices.input = Some([data.channels, height, width]);
         }
 
-        let (preset::Network { graph, knobs, toggles, classes, recipe, space }, notes) = match &self.source {
+        let (preset::Network { graph, knobs, toggles, classes, mut recipe, space }, mut notes) = match &self.source {
             Source::Preset(preset) => (preset.build(&choices)?, vec![]),
-            Source::Onnx(_, import) => imported::build(import, &choices)?,
+            Source::Onnx(_, import) => imported::build(import, &mut choices, purpose)?,
         };
+        notes.extend(self.variant_note(options, &choices));
+        if let Some(data) = &self.own_data {
+            recipe.data = data.clone();
+        }
         let wants_head = purpose == Use::Training || self.record.as_ref().is_some_and(|record| record.has_added_head);
         let headed = if wants_head {
             graph.with_head(classes).map_err(anyhow::Error::msg).context("cannot add a head")?
@@ -298,10 +314,32 @@ impl Model {
             classes,
             recipe,
             choices,
+            pictures: options.pictures.clone(),
             space,
             has_added_head,
             notes,
         })
+    }
+
+    /// The knobs that weights with no record of them were trained with. An ONNX file shows which variant it is.
+    fn variant_of_weights(&self, choices: &Choices) -> Overrides {
+        let Some(preset) = self.preset().filter(|_| !choices.mini) else { return Overrides::new() };
+        let is_published = match (&self.weights, &self.onnx_weights) {
+            (Some(_), _) => self.record.is_none(),
+            (None, Some(import)) => {
+                preset.build(choices).is_ok_and(|own| imported::first_with_another_stride(import, &own.graph).is_some())
+            }
+            (None, None) => false,
+        };
+        if is_published { preset.published_variant() } else { Overrides::new() }
+    }
+
+    /// Says which variant was assumed for weights from elsewhere, unless the user chose.
+    pub fn variant_note(&self, options: &Options, choices: &Choices) -> Option<String> {
+        self.weights.as_ref()?;
+        let (key, value) =
+            self.variant_of_weights(choices).into_iter().find(|(key, _)| !options.set.contains_key(key))?;
+        Some(format!("weights from elsewhere are taken to have {key}={value}, as published ones do; --set changes it"))
     }
 
     /// Whether training would take neither a mini form of `network` nor an added head.
@@ -323,6 +361,9 @@ impl Model {
         values.insert("classes".to_owned(), network.classes.to_string());
         if let Some(name) = self.weights_path().and_then(Path::file_name) {
             values.entry("weights".to_owned()).or_insert_with(|| name.to_string_lossy().into_owned());
+        }
+        for (key, value) in network.pictures.pairs() {
+            values.entry(key.to_owned()).or_insert(value);
         }
         let data = settings.data.to_string();
         Traits { model: self.title(network), is_mini: network.choices.mini, toggles, values, data }
@@ -351,6 +392,7 @@ impl Network {
             form: Some(if self.choices.mini { Form::Mini } else { Form::Full }),
             input: Some(self.graph.input().chw()),
             set,
+            pictures: self.pictures.clone(),
         }
     }
 }

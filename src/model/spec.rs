@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{DataShape, Form, Model, Network, Options, Origin, Use, contents};
+use super::{DataShape, Form, Model, Network, Options, Origin, PictureChoices, Use, contents};
 use crate::digest::Digest;
 use crate::graph::Shape;
 use crate::run::{self, Contents, DataSource, Header, Run, Setting, Settings, Traits};
@@ -78,6 +78,7 @@ impl RunSpec {
             _ if self.model.has_knob(key) => self.options.turn(key, value),
             (_, Some(key)) => self.set(Setting::parse(key, value).map_err(Error::msg)?),
             ("input", None) => self.options.input = Some(Shape::parse_input(value).map_err(Error::msg)?),
+            (_, None) if PictureChoices::KEYS.contains(&key) => self.options.pictures.set(key, value)?,
             ("form", None) => {
                 self.options.form = match value {
                     "auto" => None,
@@ -105,9 +106,18 @@ impl RunSpec {
         self.resolve_as(self.network(data, Use::Training)?)
     }
 
+    pub fn check_trainable(&self, network: &Network) -> Result<()> {
+        network.graph.check_runnable().map_err(Error::msg)?;
+        network.graph.check_trainable().map_err(Error::msg)?;
+        if self.data().is_none() {
+            self.model.check_default_data(&network.recipe.data)?;
+        }
+        Ok(())
+    }
+
     /// [`resolve`](Self::resolve), for a network that is built already.
     pub fn resolve_as(&self, network: Network) -> Result<Resolved> {
-        network.graph.check_runnable().map_err(Error::msg)?;
+        self.check_trainable(&network)?;
         let settings = self.settings_for(&network);
         Ok(Resolved {
             spec: self.clone(),

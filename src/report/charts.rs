@@ -204,13 +204,7 @@ impl CurveOptions {
         };
         let zero = self.window.is_none().then_some(0.0);
         if !self.is_loss() {
-            return Axis::around(
-                self.title(),
-                Unit::Percent,
-                self.is_log,
-                values().chain(zero).chain(zero.map(|_| 1.0)),
-            )
-            .rounded();
+            return Axis::around(self.title(), Unit::Percent, self.is_log, values()).rounded();
         }
         let chance = groups.iter().map(|group| (group.seeds[0].header.classes.max(2) as f64).ln()).fold(0.0, f64::max);
         let ceiling = values().reduce(f64::min).unwrap_or(0.0).max(chance) * if self.is_log { 4.0 } else { 1.2 };
@@ -306,7 +300,9 @@ mod tests {
 
     fn run(losses: impl IntoIterator<Item = f32>) -> Run {
         let mut run = Run::default();
-        losses.into_iter().for_each(|loss| run.metrics.push(Record::Step { loss, accuracy: 0.0, seconds: 0.0 }));
+        for loss in losses {
+            run.metrics.push(Record::Step { loss, accuracy: 0.0, seconds: 0.0 });
+        }
         run.settings.length = Length::Steps(run.metrics.steps());
         run
     }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use resvg::{tiny_skia, usvg};
 use unicode_width::UnicodeWidthStr;
 
-use super::plot::{Curve, Plot};
+use super::plot::{Curve, EndLabel, Plot, stacked};
 use crate::text;
 
 /// Enough for a curve to look smooth on a slide.
@@ -28,18 +28,36 @@ pub fn is_png(path: &Path) -> Result<bool> {
     }
 }
 
-pub fn bytes(plot: &Plot, path: &Path) -> Result<Vec<u8>> {
+/// The file's contents, in the format that its name asks for.
+pub fn encoded(svg: String, path: &Path) -> Result<Vec<u8>> {
     if is_png(path)? {
-        Ok(rasterise(&svg(plot), &[dejavu::sans::regular()], 1.5)?.encode_png()?)
+        Ok(rasterise(&svg, &[dejavu::sans::regular()], 1.5)?.encode_png()?)
     } else {
-        Ok(svg(plot).into_bytes())
+        Ok(svg.into_bytes())
     }
+}
+
+/// A whole SVG file around `elements`.
+pub(super) fn document([width, height]: [f64; 2], elements: &str) -> String {
+    format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" \
+         font-family=\"{FONT}, Helvetica, Arial, sans-serif\">\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n{elements}</svg>\n"
+    )
+}
+
+/// `attributes` starts with a space, if there are any.
+pub(super) fn text([x, y]: [f64; 2], size: f64, anchor: &str, attributes: &str, text: &str) -> String {
+    let text = escaped(text);
+    format!(r#"<text x="{x:.1}" y="{y:.1}" font-size="{size:.1}" text-anchor="{anchor}"{attributes}>{text}</text>"#)
+        + "\n"
 }
 
 /// `fonts` come with the program, since a server often has none. The system's fill in other scripts.
 pub fn rasterise(svg: &str, fonts: &[&[u8]], scale: f32) -> Result<tiny_skia::Pixmap> {
     let mut database = usvg::fontdb::Database::new();
-    fonts.iter().for_each(|font| database.load_font_data(font.to_vec()));
+    for font in fonts {
+        database.load_font_data(font.to_vec());
+    }
     database.load_system_fonts();
     let font = usvg::FontdbResolver::new(|| database);
     let tree =
@@ -63,8 +81,6 @@ struct Canvas<'a> {
     /// The left, top, right and bottom of the axes.
     frame: [f64; 4],
     svg: String,
-    /// The boxes that the curves' tags have taken: left, baseline and width.
-    tags: Vec<[f64; 3]>,
 }
 
 pub fn svg(plot: &Plot) -> String {
@@ -85,15 +101,16 @@ pub fn svg(plot: &Plot) -> String {
         .max()
         .map_or(10.0, |widest| 80.0 + 0.58 * size * widest as f64);
 
-    let mut canvas = Canvas {
-        plot,
-        frame: [120.0, 80.0, WIDTH - 30.0 - legend_width, HEIGHT - 90.0],
-        svg: String::new(),
-        tags: Vec::new(),
-    };
+    let mut canvas =
+        Canvas { plot, frame: [120.0, 80.0, WIDTH - 30.0 - legend_width, HEIGHT - 90.0], svg: String::new() };
     canvas.axes();
-    plot.curves.iter().for_each(|curve| canvas.band(curve));
-    plot.curves.iter().for_each(|curve| canvas.curve(curve));
+    for curve in &plot.curves {
+        canvas.band(curve);
+    }
+    for curve in &plot.curves {
+        canvas.curve(curve);
+    }
+    canvas.tags();
     let left = canvas.frame[2] + 40.0;
     let mut y = canvas.frame[1] + 16.0;
     for (curve, lines) in plot.curves.iter().zip(&legend) {
@@ -104,11 +121,7 @@ pub fn svg(plot: &Plot) -> String {
         }
         y += 0.2 * size;
     }
-    format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{HEIGHT}\" viewBox=\"0 0 {WIDTH} {HEIGHT}\" \
-         font-family=\"{FONT}, Helvetica, Arial, sans-serif\">\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n{}</svg>\n",
-        canvas.svg
-    )
+    document([WIDTH, HEIGHT], &canvas.svg)
 }
 
 fn colour(curve: &Curve) -> &'static str {
@@ -130,11 +143,8 @@ impl Canvas<'_> {
         [left + x * (right - left), bottom + y * (top - bottom)]
     }
 
-    fn text(&mut self, [x, y]: [f64; 2], size: f64, anchor: &str, more: &str, text: &str) {
-        self.add(format_args!(
-            r#"<text x="{x:.1}" y="{y:.1}" font-size="{size:.1}" text-anchor="{anchor}"{more}>{}</text>"#,
-            escaped(text)
-        ));
+    fn text(&mut self, place: [f64; 2], size: f64, anchor: &str, attributes: &str, words: &str) {
+        self.svg += &text(place, size, anchor, attributes, words);
     }
 
     fn rule(&mut self, ends: [[f64; 2]; 2], colour: &str) {
@@ -188,19 +198,23 @@ impl Canvas<'_> {
     fn curve(&mut self, curve: &Curve) {
         let points = curve.points.iter().map(|&point| self.at(point)).collect_vec();
         self.stroke(curve, &points);
-        let end = curve.diverged_at.map(|x| (self.at([x, f64::NAN]), format!("× {}", curve.tag)));
-        if let Some(([x, y], tag)) = end.or_else(|| Some((*points.last()?, curve.tag.clone()))) {
-            let x = x + 10.0;
-            let width = 10.0 * tag.width() as f64;
-            let is_free = |y: &f64| {
-                self.tags
-                    .iter()
-                    .all(|[left, line, taken]| (y - line).abs() >= 16.0 || x >= left + taken || x + width <= *left)
-            };
-            let nearby = (0..12).flat_map(|step| [1.0, -1.0].map(|side| y + 6.0 + side * 4.0 * f64::from(step)));
-            let y = nearby.into_iter().find(is_free).unwrap_or(y + 6.0);
-            self.tags.push([x, y, width]);
-            self.text([x, y], 16.0, "start", &format!(r#" fill="{}""#, colour(curve)), &tag);
+    }
+
+    fn tags(&mut self) {
+        let plot = self.plot;
+        let mut tags = Vec::new();
+        let mut labels = Vec::new();
+        for (curve, end) in plot.ends_from_the_top() {
+            let tag = if curve.diverged_at.is_some() { format!("× {}", curve.tag) } else { curve.tag.clone() };
+            let [x, y] = self.at(end);
+            labels.push(EndLabel { across: x + 10.0..x + 10.0 + 10.0 * tag.width() as f64, down: y });
+            tags.push((curve, tag));
+        }
+        let [_, top, _, bottom] = self.frame;
+        for ((curve, tag), label, y) in itertools::izip!(tags, &labels, stacked(&labels, 16.0, top..=bottom)) {
+            if let Some(y) = y {
+                self.text([label.across.start, y + 6.0], 16.0, "start", &format!(r#" fill="{}""#, colour(curve)), &tag);
+            }
         }
     }
 }

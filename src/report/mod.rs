@@ -4,6 +4,7 @@ pub mod catalogue;
 pub mod cells;
 pub mod charts;
 pub mod diff;
+pub mod evaluation;
 pub mod explain;
 pub mod figure;
 pub mod lab;

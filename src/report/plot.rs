@@ -1,5 +1,9 @@
 //! A chart as numbers: what the screen draws in braille and a figure draws in SVG.
 
+use std::ops::{Range, RangeInclusive};
+
+use itertools::Itertools;
+
 use crate::text;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -54,9 +58,19 @@ impl Axis {
             _ if low > high => (f64::from(is_log), if is_log { 10.0 } else { 1.0 }),
             (_, true) => (low, high),
             (true, false) => (low / 2.0, high * 2.0),
+            (false, false) if unit == Unit::Percent => (low - 0.05, high + 0.05),
             (false, false) => (low, low + low.abs().max(1.0)),
         };
-        Self { label: label.to_owned(), unit, is_log, low, high }
+        Self { label: label.to_owned(), unit, is_log, low, high }.within_limits()
+    }
+
+    /// A share is never below 0 or above 100%.
+    fn within_limits(self) -> Self {
+        if self.unit != Unit::Percent {
+            return self;
+        }
+        let high = self.high.min(1.0);
+        Self { low: if self.low < high { self.low.max(0.0) } else { high / 10.0 }, high, ..self }
     }
 
     /// Widened to round numbers, so that it does not shift with every new point.
@@ -72,12 +86,12 @@ impl Axis {
             let step = round_step((self.high - self.low) / 8.0);
             ((self.low / step + 1e-9).floor() * step, (self.high / step - 1e-9).ceil() * step)
         };
-        Self { low, high, ..self }
+        Self { low, high, ..self }.within_limits()
     }
 
     /// With a margin, so that no point of a scatter sits on the frame.
     pub fn padded(self) -> Self {
-        Self { low: self.value_at(-0.06), high: self.value_at(1.06), ..self }
+        Self { low: self.value_at(-0.06), high: self.value_at(1.06), ..self }.within_limits()
     }
 
     fn scale(&self, value: f64) -> f64 {
@@ -152,7 +166,79 @@ fn round_step(least: f64) -> f64 {
         .unwrap_or(10.0 * power)
 }
 
+/// A label at the end of a curve: the stretch that it takes across, and how far down it would like to be.
+pub struct EndLabel {
+    pub across: Range<f64>,
+    pub down: f64,
+}
+
+/// How far down each of `labels` goes, so that those which would collide stand `gap` apart and keep their order. They
+/// must come from the top down. A label for which there is no `room` gets `None`.
+pub fn stacked(labels: &[EndLabel], gap: f64, room: RangeInclusive<f64>) -> Vec<Option<f64>> {
+    let mut columns: Vec<(f64, Vec<usize>)> = Vec::new();
+    for index in (0..labels.len()).sorted_by(|&a, &b| labels[a].across.start.total_cmp(&labels[b].across.start)) {
+        let across = &labels[index].across;
+        match columns.last_mut() {
+            Some((right, members)) if across.start < *right => {
+                *right = right.max(across.end);
+                members.push(index);
+            }
+            _ => columns.push((across.end, vec![index])),
+        }
+    }
+    let mut places = vec![None; labels.len()];
+    for (_, mut members) in columns {
+        members.sort_unstable();
+        members.truncate(((room.end() - room.start()) / gap) as usize + 1);
+        let wanted = members.iter().map(|&index| labels[index].down).collect_vec();
+        for (index, place) in members.into_iter().zip(spaced(&wanted, gap, &room)) {
+            places[index] = Some(place);
+        }
+    }
+    places
+}
+
+/// The nearest places to `wanted` that are `gap` apart. Neighbours that collide join in a block around their mean.
+fn spaced(wanted: &[f64], gap: f64, room: &RangeInclusive<f64>) -> Vec<f64> {
+    let top_of = |block: &Range<usize>| {
+        let height = gap * (block.len() - 1) as f64;
+        let middle = wanted[block.clone()].iter().sum::<f64>() / block.len() as f64;
+        (middle - height / 2.0).min(room.end() - height).max(*room.start())
+    };
+    let mut blocks: Vec<Range<usize>> = Vec::new();
+    for index in 0..wanted.len() {
+        let mut block = index..index + 1;
+        while let Some(above) = blocks.pop_if(|above| top_of(above) + gap * above.len() as f64 > top_of(&block)) {
+            block.start = above.start;
+        }
+        blocks.push(block);
+    }
+    let places = |block: &Range<usize>| {
+        let top = top_of(block);
+        (0..block.len()).map(move |nth| top + gap * nth as f64)
+    };
+    blocks.iter().flat_map(places).collect()
+}
+
 impl Plot {
+    /// Where a curve that diverged ends: a loss leaves the top of the chart, but an accuracy only stops.
+    pub fn exit_of(&self, curve: &Curve) -> Option<[f64; 2]> {
+        let x = curve.diverged_at?;
+        Some(if self.y.unit == Unit::Percent {
+            [x, curve.points.last().map_or(0.0, |[_, y]| *y)]
+        } else {
+            [x, f64::NAN]
+        })
+    }
+
+    /// Each curve with the point at which it ends, the highest first.
+    pub fn ends_from_the_top(&self) -> Vec<(&Curve, [f64; 2])> {
+        let end = |curve: &Curve| self.exit_of(curve).or(curve.points.last().copied());
+        let height = |[_, y]: &[f64; 2]| if y.is_nan() { f64::INFINITY } else { *y };
+        let ends = self.curves.iter().filter_map(|curve| Some((curve, end(curve)?)));
+        ends.sorted_by(|(_, a), (_, b)| height(b).total_cmp(&height(a))).collect()
+    }
+
     /// The value of the curve of this style nearest to `x`, as text; `None` where the curve does not reach.
     pub fn read(&self, style: usize, x: f64) -> Option<String> {
         let points = &self.curves.iter().find(|curve| curve.style == style)?.points;
@@ -182,6 +268,26 @@ mod tests {
         assert_eq!(written(Axis::around("", Unit::Plain, false, [0.0, 2.3]).rounded(), 4), ["0", "1", "2"]);
         assert_eq!(written(Axis::around("", Unit::Count, false, [0.0, 1e6]), 3), ["0", "500K", "1M"]);
         assert_eq!(written(Axis::around("", Unit::Plain, true, [1e-6, 200.0]), 3), ["1e-6", "0.001", "1"]);
+    }
+
+    #[test]
+    fn an_accuracy_axis_fits_its_values_and_stops_at_all_of_them() {
+        let bounds = |values: &[f64]| {
+            let axis = Axis::around("", Unit::Percent, false, values.iter().copied()).rounded().padded();
+            [axis.low, axis.high].map(|bound| (100.0 * bound).round())
+        };
+        assert_eq!(
+            [bounds(&[0.9, 0.999]), bounds(&[1.0]), bounds(&[0.0, 0.4])],
+            [[89.0, 100.0], [95.0, 100.0], [0.0, 42.0]]
+        );
+    }
+
+    #[test]
+    fn end_labels_that_collide_keep_the_order_of_their_curves() {
+        let label = |(left, down): (f64, f64)| EndLabel { across: left..left + 2.0, down };
+        let labels = [(9.0, 0.0), (9.0, 4.0), (8.0, 4.2), (0.0, 4.3), (9.0, 4.4), (9.0, 9.0), (9.0, 9.0)].map(label);
+        let places = stacked(&labels, 1.0, 0.0..=9.0).into_iter().flatten().map(f64::round).collect_vec();
+        assert_eq!(places, [0.0, 3.0, 4.0, 4.0, 5.0, 8.0, 9.0]);
     }
 
     proptest! {

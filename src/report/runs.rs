@@ -149,7 +149,7 @@ pub fn json(runs: &[&Run]) -> Value {
             "val_accuracy": val_accuracy(run).map(|accuracy| number(accuracy as f32)),
             "val_images": header.val_images,
             "diverged_at": run.has_diverged().then(|| metrics.steps()),
-            "reading": run.reading().map(|reading| json!({"faults": reading.faults, "text": reading.text})),
+            "reading": run.reading().map(|reading| json!({"faults": reading.faults, "text": reading.text, "evidence": reading.evidence})),
             "genotype": run.genotype().as_ref().map(crate::preset::genotype_data),
             "validations": metrics.validations.iter().map(validation).collect_vec(),
         })

@@ -1,5 +1,10 @@
 //! What a look inside a network finds.
 
+use std::sync::Arc;
+
+use super::Confusion;
+use crate::graph::{Graph, NodeId};
+
 /// Planes of values: an image from 0 to 1, a layer's feature maps, or its filters.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Planes {
@@ -26,14 +31,23 @@ pub struct Sample {
     pub top: Vec<(usize, f32)>,
 }
 
-/// How a network does on some validation images.
+/// How a network does on the validation images, as far as they have been looked at.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Survey {
     pub samples: Vec<Sample>,
     /// The most confident first.
     pub mistakes: Vec<Sample>,
-    /// Each image's label and the class predicted.
-    pub outcomes: Vec<[usize; 2]>,
+    pub confusion: Confusion,
+    /// How many labelled images there are in all.
+    pub total: usize,
+    /// Some scores are not finite, so there are no predictions to survey.
+    pub has_blown_up: bool,
+}
+
+impl Survey {
+    pub fn is_complete(&self) -> bool {
+        self.confusion.images() == self.total
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -41,16 +55,25 @@ pub struct Inspection {
     /// Whose weights these are.
     pub source: String,
     pub classes: Vec<String>,
-    pub survey: std::sync::Arc<Survey>,
+    pub survey: Arc<Survey>,
     pub image: Sample,
-    pub layer: String,
-    pub maps: Planes,
-    /// The weighted layer at or before `layer`, and each of its filters.
-    pub filters: Option<(String, Vec<Planes>)>,
-    /// The first position's window on the input, and the step to the next: rows, then columns.
-    pub field: Option<Window>,
+    /// The network that was looked into, which may be another form or another run's than the one on show.
+    pub graph: Arc<Graph>,
+    pub is_mini: bool,
+    /// The name of the layer that was asked for, if that network lacks it.
+    pub layer: Result<SeenLayer, String>,
     /// Where the evidence for the top class lies, and how that was found.
     pub evidence: (&'static str, Planes),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SeenLayer {
+    pub id: NodeId,
+    pub maps: Planes,
+    /// The weighted layer at or before it, and each of its filters.
+    pub filters: Option<(NodeId, Vec<Planes>)>,
+    /// The first position's window on the input, and the step to the next: rows, then columns.
+    pub field: Option<Window>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

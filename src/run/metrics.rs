@@ -31,8 +31,11 @@ pub struct Header {
     pub macs: u64,
     /// Of the data, which may use fewer than the network has.
     pub classes: usize,
+    /// The loss of guessing each class as often as it occurs.
+    #[serde(default)]
+    pub chance_loss: Option<f64>,
     pub device: String,
-    /// The images that the last validation scores.
+    /// The images that each validation scores.
     #[serde(default)]
     pub val_images: Option<usize>,
     /// The layers that snapshots measure.
@@ -62,6 +65,9 @@ pub struct Validation {
     pub accuracy: f32,
     /// Training images in evaluation mode, which tell stale statistics from overfitting.
     pub train_accuracy: f32,
+    /// Where one class is the commonest by far, the share of the others' images that were taken for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rare_taken_for_commonest: Option<f32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -69,6 +75,9 @@ pub struct Snapshot {
     /// The updates made before it.
     pub step: u64,
     pub layers: Vec<LayerStatistics>,
+    /// How far the next update moved a typical layer's weights, as a share of them. Only some snapshots measure it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update: Option<f32>,
 }
 
 impl Snapshot {

@@ -1,5 +1,6 @@
 //! Plain data about training runs: their settings, their identity, what they measured, and what that means.
 
+mod evaluation;
 mod identity;
 mod inspection;
 mod labels;
@@ -13,8 +14,9 @@ mod sweep;
 
 use std::path::PathBuf;
 
+pub use evaluation::{Confusion, Evaluation};
 pub use identity::{Contents, Fingerprint, FirstWeights, Identity, Replan};
-pub use inspection::{Inspection, Planes, Sample, Survey, Window};
+pub use inspection::{Inspection, Planes, Sample, SeenLayer, Survey, Window};
 pub use labels::{RowKey, Traits, relabel};
 pub use metrics::{Architecture, Header, LayerStatistics, Memory, Metrics, Record, Snapshot, Validation};
 pub use reading::{Fault, Reading};

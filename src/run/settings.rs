@@ -256,6 +256,7 @@ impl Length {
 impl fmt::Display for Length {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Steps(1) => write!(f, "1 step"),
             Self::Steps(steps) => write!(f, "{steps} steps"),
             Self::Seconds(seconds) => write!(f, "{seconds} s"),
         }

@@ -79,7 +79,7 @@ impl Runtime {
             let mut said = vec![format!("wrote {name}")];
             match output {
                 Output::Table(text) => write_bytes(&path, text)?,
-                Output::Figure(plot) => write_bytes(&path, figure::bytes(&plot, &path)?)?,
+                Output::Figure(svg) => write_bytes(&path, figure::encoded(svg, &path)?)?,
                 Output::Preset(text) => said.extend(replace(ExportFormat::Yaml, text.as_bytes())?),
                 Output::Network(model, network, format) => {
                     let (bytes, note) = model.export(&network, format)?;

@@ -30,7 +30,6 @@ use crate::progress::Progress;
 use crate::run::{RunEvent, RunId, Settings};
 use crate::schedule::{Holder, Policy, Post, Report, Scheduler, Site, guarded};
 use crate::store::{Root, StateFolder};
-use crate::train::predict::Adjustments;
 use crate::train::{DataCache, data_request, data_shape};
 
 pub enum Message {
@@ -71,12 +70,9 @@ pub struct Arrangements {
     pub state: Option<StateFolder>,
     /// Each run gets a numbered folder in it.
     pub out: Option<Root>,
-    /// How photos are prepared for stored weights.
-    pub adjustments: Adjustments,
 }
 
 pub struct Runtime {
-    adjustments: Adjustments,
     mail: Mail,
     data: Arc<DataCache>,
     scheduler: Scheduler,
@@ -95,7 +91,7 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    pub fn new(mail: Mail, Arrangements { site, state, out, adjustments }: Arrangements) -> Self {
+    pub fn new(mail: Mail, Arrangements { site, state, out }: Arrangements) -> Self {
         let data = Arc::new(DataCache::default());
         let policy = Policy { state: state.clone(), out, holds_weights: true };
         let answer = mail.clone();
@@ -104,7 +100,6 @@ impl Runtime {
             answer.send(Event::Estimated(graph, memory.ok()));
         });
         Self {
-            adjustments,
             scheduler: Scheduler::new(site.place(mail.post(), data.clone()), policy),
             mail,
             data,
@@ -169,7 +164,7 @@ impl Runtime {
             Effect::Keep(path, runs) => self.keep(files::expanded(&path), runs),
             Effect::Inspect { inquiry, is_refresh } => {
                 let weights = inquiry.run.map(|id| self.borrow_weights(id, inquiry.folder.clone()));
-                let start = || inspector::start(self.mail.clone(), self.data.clone(), self.adjustments.clone());
+                let start = || inspector::start(self.mail.clone(), self.data.clone());
                 let _ = self.inspector.get_or_insert_with(start).send(Question { inquiry, weights, is_refresh });
             }
             Effect::ReadPicture(path) => {

@@ -119,8 +119,8 @@ pub(super) fn write_weights(path: &Path, tensors: &mut dyn Tensors, record: &Wei
 pub struct StoredCheckpoint {
     pub position: Position,
     pub file: WeightsFile,
+    pub record: WeightsRecord,
     pub(super) records: usize,
-    record: WeightsRecord,
 }
 
 impl StoredCheckpoint {

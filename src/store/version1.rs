@@ -48,7 +48,11 @@ struct WrittenTraits {
 }
 
 pub(super) fn migrate(json: serde_json::Value, folder: &Path) -> Result<Manifest> {
-    let written: Written = serde_json::from_value(json)?;
+    let mut written: Written = serde_json::from_value(json)?;
+    // Its pictures were stretched, whatever its first weights expect.
+    if written.initial_weights.is_some() {
+        written.options.pictures.fit = Some(crate::data::Fit::Stretch);
+    }
     let status = match written.status {
         WrittenStatus::Waiting => Status::Queued,
         WrittenStatus::Running => Status::Running,

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
-use super::predict::top_classes;
-use crate::data::Split;
+use super::predict::{as_logits, top_classes};
+use crate::data::{Sampler, Split};
 use crate::engine::{self, Images, Pick, Setup};
 use crate::graph::{Graph, INPUT, NodeId, Op, Weights};
-use crate::run::{Inspection, Planes, Sample, Survey, Window};
+use crate::run::{Inspection, Planes, Sample, SeenLayer, Survey, Window};
 
-/// A survey looks at as many images as this many MACs buy, so that it stays live.
+/// A survey takes as many images at a time as this many MACs buy, so that it stays live.
 const SURVEY_MACS: u64 = 4_500_000_000;
 const SHOWN: usize = 96;
 const TOP: usize = 5;
@@ -21,6 +21,7 @@ pub struct Subject {
     pub graph: Arc<Graph>,
     pub weights: Weights,
     pub source: String,
+    pub is_mini: bool,
     pub classes: Vec<String>,
     pub images: Images,
     /// Which of the images to look at, with their labels if they have any.
@@ -35,13 +36,17 @@ pub fn spread_over(split: &Split, most: usize) -> Vec<Pick> {
     (0..count).map(spread).map(Pick::plain).collect()
 }
 
+fn images_at_a_time(graph: &Graph) -> usize {
+    (SURVEY_MACS / graph.total().macs.max(1)).clamp(16, 1024) as usize
+}
+
 impl Subject {
+    /// Every image, starting with an even spread of them, so that the first few stand for all.
     pub fn choose(graph: &Graph, split: &Split) -> Vec<(Pick, Option<usize>)> {
-        let most = (SURVEY_MACS / graph.total().macs.max(1)).clamp(16, 1024) as usize;
-        spread_over(split, most)
-            .into_iter()
-            .map(|pick| (pick, Some(split.labels[pick.index as usize] as usize)))
-            .collect()
+        let first = spread_over(split, images_at_a_time(graph)).into_iter().map(|pick| pick.index);
+        let rest = Sampler::new(split.len(), 0).batch(0, split.len());
+        let labelled = |index: u32| (Pick::plain(index as usize), Some(split.labels[index as usize] as usize));
+        first.chain(rest).unique().map(labelled).collect()
     }
 
     fn infer(&self, images: &Images, picks: &[Pick], keep: Vec<NodeId>) -> Result<Vec<Vec<f32>>> {
@@ -71,72 +76,110 @@ impl Subject {
         }
     }
 
-    pub fn survey(&self) -> Result<Survey> {
-        let picks = self.chosen.iter().filter(|(_, label)| label.is_some()).map(|(pick, _)| *pick).collect_vec();
-        if picks.is_empty() {
-            return Ok(Survey::default());
+    /// The survey after some more images than `so_far` has seen.
+    pub fn survey(&self, so_far: &Survey) -> Result<Survey> {
+        let total = self.chosen.iter().filter(|(_, label)| label.is_some()).count();
+        let mut survey = Survey { total, ..so_far.clone() };
+        let start = so_far.confusion.images();
+        let next = start..total.min(start + images_at_a_time(&self.graph));
+        if next.is_empty() {
+            return Ok(survey);
         }
-        let logits = self.infer(&self.images, &picks, vec![self.graph.outputs[0]])?.concat();
-        let rows = logits.chunks_exact(logits.len() / picks.len()).collect_vec();
-        let best = rows.iter().map(|row| top_classes(&self.graph, row, 1)[0]).collect_vec();
-        let outcomes =
-            best.iter().zip(&self.chosen).map(|((class, _), (_, label))| [label.unwrap_or(0), *class]).collect_vec();
-        let wrong = (0..rows.len())
-            .filter(|&index| outcomes[index][0] != outcomes[index][1])
-            .sorted_by(|&a, &b| best[b].1.total_cmp(&best[a].1));
-        let sample = |index: usize| self.sample(index, rows[index]);
-        let samples = (0..rows.len()).step_by(rows.len().div_ceil(SHOWN)).map(sample).collect();
-        Ok(Survey { samples, mistakes: wrong.take(SHOWN).map(sample).collect(), outcomes })
+        let picks = self.chosen[next.clone()].iter().map(|(pick, _)| *pick).collect_vec();
+        let scores = self.infer(&self.images, &picks, vec![self.graph.outputs[0]])?.concat();
+        if !scores.iter().all(|score| score.is_finite()) {
+            return Ok(Survey { has_blown_up: true, ..Survey::default() });
+        }
+        let rows = next.zip(scores.chunks_exact(scores.len() / picks.len())).collect_vec();
+        let mut wrong = Vec::new();
+        for &(index, row) in &rows {
+            let (class, probability) = top_classes(&self.graph, row, 1)[0];
+            let label = self.chosen[index].1.unwrap_or(class);
+            survey.confusion.add(label, class);
+            if class != label {
+                wrong.push((probability, index, row));
+            }
+        }
+        wrong.sort_by(|a, b| b.0.total_cmp(&a.0));
+        survey.mistakes.extend(wrong.iter().take(SHOWN).map(|&(_, index, row)| self.sample(index, row)));
+        survey.mistakes.sort_by(|a, b| b.top[0].1.total_cmp(&a.top[0].1));
+        survey.mistakes.truncate(SHOWN);
+        if start == 0 {
+            let spread = rows.iter().step_by(rows.len().div_ceil(SHOWN));
+            survey.samples = spread.map(|&(index, row)| self.sample(index, row)).collect();
+        }
+        Ok(survey)
     }
 
-    /// `layers` are names in order of preference, since a mini form lacks some of the full one's.
-    pub fn inspect(&self, survey: Arc<Survey>, layers: &[String], image: usize) -> Result<Inspection> {
+    /// `path` names a layer or a block. The whole network, whose name is empty, stands for its first layer.
+    pub fn inspect(&self, survey: Arc<Survey>, path: &str, image: usize) -> Result<Inspection> {
         let graph = &*self.graph;
         let image = image % self.chosen.len();
-        let named = layers.iter().find_map(|path| graph.find(path)).map(|item| graph.last_node(item));
-        let layer = named.or_else(|| graph.taps().first().map(|tap| tap.output)).unwrap_or(graph.outputs[0]);
+        let layer = match path {
+            "" => Some(graph.taps().first().map_or(graph.outputs[0], |tap| tap.output)),
+            _ => graph.find(path).map(|item| graph.last_node(item)),
+        };
         let head = pooled_head(graph);
-        let keep = vec![graph.outputs[0], layer, head.map_or(INPUT, |(features, _)| features)];
-        let [logits, maps, kept]: [Vec<f32>; 3] =
+        let keep = vec![graph.outputs[0], layer.unwrap_or(INPUT), head.map_or(INPUT, |(features, _)| features)];
+        let [scores, maps, kept]: [Vec<f32>; 3] =
             self.infer(&self.images, &[self.chosen[image].0], keep)?.try_into().ok().context("a result is missing")?;
-        let sample = self.sample(image, &logits);
+        let sample = self.sample(image, &scores);
         let class = sample.top[0].0;
         let evidence = match head {
             Some((features, linear)) => ("class activation map", self.activation_map(features, &kept, linear, class)),
-            None => ("occlusion map", self.occlusion_map(&kept, class, logits[class])?),
+            None => ("occlusion map", self.occlusion_map(&kept, class, self.score_of(class, &scores))?),
         };
-        let field =
-            graph.fields()[layer].map(|field| Window { start: field.start, size: field.size, stride: field.stride });
+        let seen = |id: NodeId| SeenLayer {
+            id,
+            maps: Planes { shape: graph.nodes[id].shape.chw(), values: maps },
+            filters: self.filters(id),
+            field: graph.fields()[id].map(|field| Window {
+                start: field.start,
+                size: field.size,
+                stride: field.stride,
+            }),
+        };
         Ok(Inspection {
             source: self.source.clone(),
             classes: self.classes.clone(),
             survey,
             image: sample,
-            layer: graph.nodes[layer].path.clone(),
-            maps: Planes { shape: graph.nodes[layer].shape.chw(), values: maps },
-            filters: self.filters(layer),
-            field,
+            graph: self.graph.clone(),
+            is_mini: self.is_mini,
+            layer: layer.map(seen).ok_or_else(|| path.to_owned()),
             evidence,
         })
     }
 
-    fn filters(&self, layer: NodeId) -> Option<(String, Vec<Planes>)> {
+    /// A lone score speaks for class 1, and so against class 0.
+    fn score_of(&self, class: usize, scores: &[f32]) -> f32 {
+        let logits = as_logits(&self.graph, scores);
+        if scores.len() == 1 { logits[class] - logits[1 - class] } else { logits[class] }
+    }
+
+    fn filters(&self, layer: NodeId) -> Option<(NodeId, Vec<Planes>)> {
         let graph = &self.graph;
         let mut upstream = std::iter::successors(Some(layer), |&id| graph.nodes[id].inputs.first().copied());
-        let path = &graph.nodes[upstream.find(|&id| graph.nodes[id].op.is_weighted())?].path;
-        let tensor = self.weights.get(&format!("{path}.weight"))?;
+        let weighted = upstream.find(|&id| graph.nodes[id].op.is_weighted())?;
+        let tensor = self.weights.get(&format!("{}.weight", graph.nodes[weighted].path))?;
         let shape = std::array::from_fn(|axis| tensor.shape.get(axis + 1).copied().unwrap_or(1));
         let filters = tensor.values.chunks_exact(shape.iter().product()).take(512);
-        Some((path.clone(), filters.map(|values| Planes { shape, values: values.to_vec() }).collect()))
+        Some((weighted, filters.map(|values| Planes { shape, values: values.to_vec() }).collect()))
     }
 
     /// The last feature maps, weighted as the linear layer weights their averages for `class`.
     fn activation_map(&self, features: NodeId, values: &[f32], linear: NodeId, class: usize) -> Planes {
         let [channels, height, width] = self.graph.nodes[features].shape.chw();
-        let weights =
-            &self.weights[&format!("{}.weight", self.graph.nodes[linear].path)].values[class * channels..][..channels];
+        let rows = &self.weights[&format!("{}.weight", self.graph.nodes[linear].path)].values;
         let at = |pixel: usize| {
-            weights.iter().enumerate().map(|(channel, weight)| weight * values[channel * height * width + pixel]).sum()
+            let weighted = |row: &[f32]| {
+                row.iter().enumerate().map(|(channel, weight)| weight * values[channel * height * width + pixel]).sum()
+            };
+            if rows.len() == channels {
+                self.score_of(class, &[weighted(rows)])
+            } else {
+                weighted(&rows[class * channels..][..channels])
+            }
         };
         Planes { shape: [1, height, width], values: (0..height * width).map(at).collect() }
     }
@@ -148,15 +191,18 @@ impl Subject {
         let rows = most.min(height);
         let columns = most.min(width);
         let blanked = |cell: usize| {
-            let is_hidden =
-                move |at: usize| at / width % height * rows / height * columns + at % width * columns / width == cell;
+            let is_hidden = move |at: usize| {
+                let y = at / width % height;
+                let x = at % width;
+                [y * rows / height, x * columns / width] == [cell / columns, cell % columns]
+            };
             input.iter().enumerate().map(move |(at, &value)| if is_hidden(at) { 0.0 } else { value })
         };
         let images = Images::Floats(Arc::new((0..rows * columns).flat_map(blanked).collect()));
         let logits = self
             .infer(&images, &(0..rows * columns).map(Pick::plain).collect_vec(), vec![self.graph.outputs[0]])?
             .concat();
-        let falls = logits.chunks_exact(logits.len() / (rows * columns)).map(|row| score - row[class]);
+        let falls = logits.chunks_exact(logits.len() / (rows * columns)).map(|row| score - self.score_of(class, row));
         Ok(Planes { shape: [1, rows, columns], values: falls.collect() })
     }
 }
@@ -195,6 +241,7 @@ mod tests {
             graph: graph.into(),
             weights,
             source: String::new(),
+            is_mini: false,
             classes: vec![],
             images,
             chosen: vec![(Pick::plain(0), Some(0))],
@@ -204,22 +251,45 @@ mod tests {
     #[test]
     fn maps_filters_and_the_activation_map_are_the_values_worked_by_hand() {
         let subject = subject("adaptive_avg_pool, flatten", vec![0.0, 1.0, 0.5, -1.0]);
-        let look = |layer: &str| {
-            subject.inspect(subject.survey().unwrap().into(), &["absent".into(), layer.into()], 0).unwrap()
-        };
-        assert_eq!(look("conv1").maps.values, [12.0, 16.0, 24.0, 28.0, 2.0, 0.0, -4.0, -6.0]);
+        let look = |layer: &str| subject.inspect(subject.survey(&Survey::default()).unwrap().into(), layer, 0).unwrap();
+        assert_eq!(look("conv1").layer.unwrap().maps.values, [12.0, 16.0, 24.0, 28.0, 2.0, 0.0, -4.0, -6.0]);
+        assert_eq!(look("absent").layer, Err("absent".to_owned()));
         let found = look("relu1");
-        assert_eq!(found.maps.plane(1), [2.0, 0.0, 0.0, 0.0]);
-        assert_eq!(found.filters.unwrap().1[1].values, [-3.0, 0.0, 0.0, 1.0]);
-        assert_eq!(found.field.unwrap().at([1, 0], [3, 3]), [1..3, 0..2]);
+        let seen = found.layer.unwrap();
+        assert_eq!(seen.maps.plane(1), [2.0, 0.0, 0.0, 0.0]);
+        assert_eq!(seen.filters.unwrap().1[1].values, [-3.0, 0.0, 0.0, 1.0]);
+        assert_eq!(seen.field.unwrap().at([1, 0], [3, 3]), [1..3, 0..2]);
         assert_eq!(found.evidence.1.values, [4.0, 8.0, 12.0, 14.0]);
-        assert_eq!((found.survey.outcomes.clone(), found.survey.mistakes.len()), (vec![[0, 1]], 1));
+        assert_eq!((found.survey.confusion.count(0, 1), found.survey.mistakes.len()), (1, 1));
+    }
+
+    #[test]
+    fn a_survey_goes_on_until_it_has_seen_each_image_once() {
+        let mut subject = subject("flatten", vec![0.0; 16]);
+        let split = Split {
+            pixels: crate::data::Pixels::Floats(vec![0.0; 9 * 2500].into()),
+            labels: (0..2500).map(|image| u32::from(image < 700)).collect(),
+        };
+        subject.images = Images::Floats(vec![0.0; 9 * 2500].into());
+        subject.chosen = Subject::choose(&subject.graph, &split);
+        let mut survey = subject.survey(&Survey::default()).unwrap();
+        assert_eq!((survey.confusion.images(), survey.total), (1024, 2500));
+        while !survey.is_complete() {
+            survey = subject.survey(&survey).unwrap();
+        }
+        assert_eq!([survey.confusion.count(0, 0), survey.confusion.count(1, 0)], [1800, 700]);
+    }
+
+    #[test]
+    fn weights_that_have_blown_up_predict_nothing() {
+        let survey = subject("flatten", vec![f32::NAN; 16]).survey(&Survey::default()).unwrap();
+        assert_eq!(survey, Survey { has_blown_up: true, ..Survey::default() });
     }
 
     #[test]
     fn without_a_pooled_head_each_pixel_is_hidden_in_turn() {
         let subject = subject("flatten", [vec![0.0, 0.0, 0.0, 1.0], vec![0.0; 12]].concat());
-        let (method, map) = subject.inspect(Arc::default(), &[], 0).unwrap().evidence;
+        let (method, map) = subject.inspect(Arc::default(), "", 0).unwrap().evidence;
         assert_eq!((method, map.values), ("occlusion map", vec![0.0, 0.0, 0.0, 0.0, 5.0, 6.0, 0.0, 8.0, 9.0]));
     }
 }

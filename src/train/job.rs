@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use crc32c::{crc32c, crc32c_append};
-use itertools::Itertools;
 
 use super::DataCache;
-use crate::data::{self, Dataset, Pixels, Split};
+use crate::data::{self, Channels, Dataset, FloatRange, Pixels, Preprocessing, Split};
 use crate::engine::{self, Images, Setup};
-use crate::model::{DataShape, Model, Network, Preprocessing, Resolved, RunSpec, Use, WeightsRecord};
+use crate::model::{DataShape, Model, Network, PixelStatistics, Preparation, Resolved, RunSpec, Use, WeightsRecord};
 use crate::progress::Progress;
-use crate::run::{DataSource, Fingerprint, Settings};
+use crate::run::{DataSource, Fingerprint, Setting, Settings};
+use crate::text;
 
 #[derive(Clone)]
 pub struct Job {
@@ -19,6 +19,7 @@ pub struct Job {
     pub network: Network,
     pub settings: Settings,
     pub data: Arc<Dataset>,
+    pub preparation: Preparation,
 }
 
 /// The data to load for a network of `spec`: at its input's size, which the data does not change.
@@ -26,34 +27,24 @@ pub fn data_request(spec: &RunSpec, network: &Network) -> data::Request {
     let source = spec.settings_for(network).data;
     let input = network.graph.input();
     let fits_itself = source == DataSource::Shapes;
-    let is_fixed = fits_itself || spec.options.input.is_some();
-    let channels = if is_fixed { data::Channels::Required(input.channels()) } else { data::Channels::Own };
+    let channels = if fits_itself || spec.options.input.is_some() {
+        Channels::Required(input.channels())
+    } else if spec.model.weights_path().is_some() {
+        Channels::Preferred(input.channels())
+    } else {
+        Channels::Own
+    };
     let scores = if let &[scores] = network.graph.output().dims() { scores } else { network.classes };
-    data::Request {
-        source,
-        channels,
-        size: input.size(),
-        fit: data::Fit::Stretch,
-        classes: if fits_itself { scores.min(8) } else { 0 },
-    }
+    let classes = if fits_itself { scores.min(data::SHAPE_CLASSES.len()) } else { 0 };
+    data::Request { source, channels, size: input.size(), fit: spec.model.fit(network), classes }
 }
 
 impl RunSpec {
     /// The data. Where it has only some of the classes that the stored weights name, it takes their numbering.
     pub fn load(&self, request: &data::Request, cache: &DataCache, progress: &Progress) -> Result<Arc<Dataset>> {
         let data = cache.get(request, progress)?;
-        let known = self.model.record.as_ref().map_or(&[][..], |record| &record.class_names);
-        let place =
-            |name: &String| known.iter().position(|known| known == name).filter(|_| name.parse::<u64>().is_err());
-        let places: Option<Vec<usize>> = data.classes.iter().map(place).collect();
-        let Some(places) = places.filter(|_| data.classes != known && request.source != DataSource::Shapes) else {
-            return Ok(data);
-        };
-        let [train, validation] = [&data.train, &data.validation].map(|split| Split {
-            pixels: split.pixels.clone(),
-            labels: split.labels.iter().map(|&label| places[label as usize] as u32).collect_vec(),
-        });
-        Ok(Arc::new(Dataset { classes: known.to_vec(), train, validation, ..Dataset::clone(&data) }))
+        let renumbered = request.source.path().and_then(|_| data.numbered_as(self.model.trained_classes()));
+        Ok(renumbered.map_or(data, Arc::new))
     }
 
     /// Loads the data, and builds the network that fits it, whether or not there is the memory to train that.
@@ -94,6 +85,7 @@ pub fn prepare_all(specs: &[RunSpec], cache: &DataCache, progress: &Progress) ->
             }
             _ => {
                 let unfitted = spec.network(None, Use::Training)?;
+                spec.check_trainable(&unfitted)?;
                 engine::check(&Setup::training(unfitted.graph.clone(), &spec.settings_for(&unfitted)))?;
                 let job = spec.job(cache, progress)?;
                 let mut run = spec.resolve_as(job.network.clone())?;
@@ -112,7 +104,7 @@ pub fn data_shape(request: &data::Request, data: &Dataset) -> Option<DataShape> 
 }
 
 impl Job {
-    fn new(spec: &RunSpec, network: Network, data: Arc<Dataset>) -> Result<Self> {
+    pub fn new(spec: &RunSpec, network: Network, mut data: Arc<Dataset>) -> Result<Self> {
         spec.model.check_weights(&network)?;
         let name = &data.name;
         let scores = network.graph.output().channels();
@@ -122,7 +114,22 @@ impl Job {
             "{name} has {classes} classes and the network scores only {scores}; end it with `linear: {{out: classes}}`, and do not set fewer"
         );
         ensure!(data.shape == network.graph.input().chw(), "{name} has changed since it was first read; open it again");
-        Ok(Self { model: spec.model.clone(), settings: spec.settings_for(&network), network, data })
+        let mut preparation = match (&data.train.pixels, &data.standardise) {
+            (Pixels::Floats(floats), _) => {
+                spec.model.preparation(&network, PixelStatistics::Floats(&FloatRange::measure(floats, data.shape)))?
+            }
+            (Pixels::Bytes(_), own) => spec
+                .model
+                .preparation(&network, own.as_ref().map_or(PixelStatistics::Unknown, PixelStatistics::Bytes))?,
+        };
+        preparation.preprocessing = preparation.preprocessing.with_fit(data.fit);
+        if preparation.float_white.is_some() {
+            let own = Arc::make_mut(&mut data);
+            for split in [&mut own.train, &mut own.validation] {
+                split.pixels = rescaled(&split.pixels, own.shape, &preparation);
+            }
+        }
+        Ok(Self { model: spec.model.clone(), settings: spec.settings_for(&network), network, data, preparation })
     }
 
     pub fn setup(&self) -> Setup {
@@ -142,6 +149,31 @@ impl Job {
         Some(Fingerprint { train: checksum(&self.data.train), validation: Some(checksum(&self.data.validation)) })
     }
 
+    /// One line on what was found, and what will be done with it.
+    pub fn plan(&self) -> String {
+        let Self { data, settings, preparation, .. } = self;
+        let found = format!(
+            "{}: {} training and {} ({}), {}",
+            data.name,
+            text::commas(data.train.len() as u64),
+            text::counted(data.validation.len(), "validation image"),
+            data.validation_part.as_ref().map_or("a held-out tenth".to_owned(), |part| format!("from {part}")),
+            text::counted(data.classes.len(), "class")
+        );
+        let optimizer = Setting::Optimizer(settings.optimizer).value();
+        let mut schedule = Setting::Schedule(settings.schedule).value() + " schedule";
+        if settings.warmup > 0 {
+            schedule += &format!(" after {} of warm-up", text::counted(settings.warmup as usize, "step"));
+        }
+        format!(
+            "{found}; {}, {preparation}; {optimizer} at rate {}, {schedule}, {} at batch {}",
+            self.network.graph.input(),
+            settings.lr,
+            settings.length,
+            settings.batch
+        )
+    }
+
     /// What the user should know before reading the curve.
     pub fn notes(&self) -> Vec<String> {
         let name = &self.model.name;
@@ -157,39 +189,45 @@ impl Job {
                 "the network ends in a sigmoid, which squashes the scores that the loss compares; it learns better without".to_owned(),
             );
         }
+        if self.preparation.float_bounds.is_none() {
+            notes.extend(self.preparation.assumption());
+        }
         notes.extend(self.model.class_mismatch(&self.data.name, &self.data.classes));
         notes.extend(self.network.notes.iter().chain(&self.data.notes).cloned());
         notes
     }
 
-    /// The data's own, unless stored weights for these very classes expect another.
-    pub fn preprocessing(&self) -> Option<Preprocessing> {
-        let by = self.data.standardise.as_ref()?;
-        let record = self.model.record.as_ref().filter(|record| record.class_names == self.data.classes);
-        let stored =
-            record.and_then(|record| record.preprocessing.clone()).filter(|stored| stored.mean.len() == by.mean.len());
-        Some(stored.unwrap_or_else(|| Preprocessing { mean: by.mean.clone(), std: by.std.clone(), crop: None }))
-    }
-
     pub fn images(&self, split: &Split) -> Images {
-        images(&split.pixels, self.preprocessing().as_ref(), self.data.shape[0])
+        images(&split.pixels, &self.preparation.preprocessing)
     }
 
     pub fn record(&self) -> WeightsRecord {
-        WeightsRecord::new(&self.model, &self.network, self.preprocessing(), self.data.classes.clone())
+        let data = Some(self.settings.data.clone());
+        WeightsRecord::new(&self.model, &self.network, &self.preparation, self.data.classes.clone(), data)
     }
 }
 
-/// Pixels as the engine takes them. Bytes with no preprocessing are scaled to run from 0 to 1.
-pub fn images(pixels: &Pixels, preprocessing: Option<&Preprocessing>, channels: usize) -> Images {
+/// Pixels as the engine takes them. Floats are ready as they are.
+pub fn images(pixels: &Pixels, preprocessing: &Preprocessing) -> Images {
     match pixels {
         Pixels::Floats(pixels) => Images::Floats(pixels.clone()),
         Pixels::Bytes(pixels) => {
-            let of = |channel: usize| {
-                preprocessing.and_then(|by| by.mean.get(channel).zip(by.std.get(channel))).unwrap_or((&0.0, &1.0))
-            };
-            let (scale, shift) = (0..channels).map(of).map(|(mean, std)| (1.0 / (255.0 * std), -mean / std)).unzip();
+            let (scale, shift) = preprocessing.scale_and_shift(255.0);
             Images::Bytes { pixels: pixels.clone(), scale, shift }
         }
     }
+}
+
+/// Preprocesses floats that are plain pixels on another scale than the network takes.
+pub(super) fn rescaled(pixels: &Pixels, [channels, height, width]: [usize; 3], preparation: &Preparation) -> Pixels {
+    let (Pixels::Floats(floats), Some(white)) = (pixels, preparation.float_white) else { return pixels.clone() };
+    let (scale, shift) = preparation.preprocessing.scale_and_shift(white);
+    let mut floats = floats.to_vec();
+    for (index, plane) in floats.chunks_mut(height * width).enumerate() {
+        let channel = index % channels;
+        for value in plane {
+            *value = *value * scale[channel] + shift[channel];
+        }
+    }
+    Pixels::Floats(floats.into())
 }

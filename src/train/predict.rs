@@ -8,67 +8,31 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::images;
-use crate::data::{self, Fit, Pixels};
-use crate::engine::{self, Engine, Images, Setup};
+use crate::data::{self, Pixels, Preprocessing};
+use crate::engine::{self, Engine, Images, Pick, Setup};
 use crate::graph::Graph;
-use crate::model::{Model, Network, Preprocessing};
+use crate::model::{Model, Network};
 use crate::text;
 
-const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
-const IMAGENET_STD: [f32; 3] = [0.229, 0.224, 0.225];
-const IMAGENET_CROP: f32 = 0.875;
+/// The engine works on this many samples at once, so fewer would be no faster.
+pub const BATCH: usize = 16;
 const MAX_LABEL_BYTES: usize = 64_000_000;
 
-/// What a user asked for in place of a model's own preprocessing.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Adjustments {
-    /// One value, or one for each channel; empty keeps the model's.
-    pub mean: Vec<f32>,
-    pub std: Vec<f32>,
-    pub fit: Option<Fit>,
-}
-
-/// That of the data that the model was trained on here, or else ImageNet's.
-pub fn preprocessing(model: &Model, graph: &Graph, adjustments: &Adjustments) -> Result<Preprocessing> {
-    let channels = graph.input().channels();
-    let own = match model.record.as_ref().map(|record| record.preprocessing.clone()) {
-        Some(Some(own)) => own,
-        // It was trained on floats, and how those were made is not known.
-        Some(None) => Preprocessing { mean: vec![0.0], std: vec![1.0], crop: None },
-        None => {
-            let [mean, std] = [IMAGENET_MEAN, IMAGENET_STD]
-                .map(|rgb| if channels == 3 { rgb.to_vec() } else { vec![rgb.iter().sum::<f32>() / 3.0] });
-            Preprocessing { mean, std, crop: Some(IMAGENET_CROP) }
-        }
-    };
-    let each = |option: &str, asked: &[f32], own: &[f32]| match if asked.is_empty() { own } else { asked } {
-        values if values.iter().any(|value| !value.is_finite()) => bail!("--{option} must be finite"),
-        &[all] => Ok(vec![all; channels]),
-        values if values.len() == channels => Ok(values.to_vec()),
-        _ => bail!(
-            "the network takes {}, so give --{option} one value, or one for each",
-            text::counted(channels, "channel")
-        ),
-    };
-    let mean = each("mean", &adjustments.mean, &own.mean)?;
-    let std = each("std", &adjustments.std, &own.std)?;
-    ensure!(std.iter().all(|&std| std > 0.0), "--std must be above 0");
-    let crop = adjustments.fit.map_or(own.crop, |fit| if let Fit::CentreCrop(crop) = fit { Some(crop) } else { None });
-    Ok(Preprocessing { mean, std, crop })
-}
-
-/// A name for each of the graph's scores: from `labels`, else from the model's record, else its number.
+/// A name for each of the graph's classes: from `labels`, else from the model's file, else its number.
 pub fn class_names(model: &Model, graph: &Graph, labels: Option<&Path>) -> Result<Vec<String>> {
-    let scores = graph.output().channels();
-    let own = model.record.as_ref().map_or(&[][..], |it| &it.class_names);
+    let count = graph.class_count();
+    let own = model.class_names(graph).unwrap_or_default();
     let given = |path: &Path| {
         let names = read_labels(path)?;
-        let fits = names.len() == scores || !own.is_empty() && names.len() == own.len();
+        if let ([name], [1]) = (&names[..], graph.output().dims()) {
+            return Ok(vec![format!("not {name}"), name.clone()]);
+        }
+        let fits = names.len() == count || (!own.is_empty() && names.len() == own.len());
         ensure!(
             fits,
             "it has {}, and the network scores {}",
             text::counted(names.len(), "name"),
-            text::counted(scores, "class")
+            text::counted(count, "class")
         );
         Ok(names)
     };
@@ -76,7 +40,7 @@ pub fn class_names(model: &Model, graph: &Graph, labels: Option<&Path>) -> Resul
         Some(path) => given(path).with_context(|| format!("cannot use the labels in {}", path.display()))?,
         None => own.to_vec(),
     };
-    Ok((0..scores).map(|class| names.get(class).cloned().unwrap_or_else(|| class.to_string())).collect())
+    Ok((0..count).map(|class| names.get(class).cloned().unwrap_or_else(|| class.to_string())).collect())
 }
 
 /// A name on each line or, in a `.json` file, a list or an object keyed by number.
@@ -100,47 +64,62 @@ fn read_labels(path: &Path) -> Result<Vec<String>> {
     (0..count).map(name).collect()
 }
 
-/// Pictures as the graph takes them.
-pub fn read_pictures(paths: &[impl AsRef<Path>], graph: &Graph, preprocessing: &Preprocessing) -> Result<Images> {
-    let shape = graph.input().chw();
-    let fit = preprocessing.crop.map_or(Fit::Stretch, Fit::CentreCrop);
-    let pixels = paths.iter().map(|path| data::read_image(path.as_ref(), shape, fit)).flatten_ok().try_collect()?;
-    Ok(images(&Pixels::Bytes(Arc::new(pixels)), Some(preprocessing), shape[0]))
+/// A picture as the graph takes it.
+pub fn read_picture(path: &Path, graph: &Graph, preprocessing: &Preprocessing) -> Result<Images> {
+    let pixels = data::read_image(path, graph.input().chw(), preprocessing.fit())?;
+    Ok(images(&Pixels::Bytes(Arc::new(pixels)), preprocessing))
 }
 
-/// An `.npy` batch and its length. Floats are used as they are, and bytes are standardised.
-pub fn read_array(path: &Path, graph: &Graph, preprocessing: &Preprocessing) -> Result<(Images, usize)> {
-    let (pixels, count) = data::read_batch(path, graph.input().chw())?;
-    Ok((images(&pixels, Some(preprocessing), graph.input().channels()), count))
+/// A network with the model's own weights. Random ones would only mislead.
+pub struct Classifier {
+    pub graph: Arc<Graph>,
+    engine: Box<dyn Engine>,
 }
 
-/// An engine that gives the class scores, loaded with the model's weights. Random ones would only mislead.
-pub fn classifier(model: &Model, network: &Network, batch: usize, threads: Option<usize>) -> Result<Box<dyn Engine>> {
-    let graph = &network.graph;
-    let name = &model.name;
-    let setup = Setup { threads, ..Setup::inference(graph.clone(), batch, vec![graph.outputs[0]]) };
-    engine::check(&setup)?;
-    ensure!(graph.output().dims().len() == 1, "{name} gives a {} map, not class scores", graph.output());
-    let weights = model.read_weights()?.with_context(|| model.lack_of_weights())?;
-    if let Some(layer) = graph.first_without(&weights) {
-        bail!("with these options {name} has no weights for {layer}; drop them, or train it and pass --weights");
+impl Classifier {
+    pub fn open(model: &Model, network: &Network, threads: Option<usize>) -> Result<Self> {
+        let graph = network.graph.clone();
+        let name = &model.name;
+        let setup = Setup { threads, ..Setup::inference(graph.clone(), BATCH, vec![graph.outputs[0]]) };
+        engine::check(&setup)?;
+        ensure!(graph.output().dims().len() == 1, "{name} gives a {} map, not class scores", graph.output());
+        let mut weights = model.read_weights()?.with_context(|| model.lack_of_weights())?;
+        crate::formats::onnx::widen_lone_score(&graph, &mut weights);
+        if let Some(layer) = graph.first_without(&weights) {
+            bail!("with these options {name} has no weights for {layer}; drop them, or train it and pass --weights");
+        }
+        let mut engine = engine::open(&setup)?;
+        engine.load(&weights)?;
+        Ok(Self { graph, engine })
     }
-    let mut engine = engine::open(&setup)?;
-    engine.load(&weights)?;
-    Ok(engine)
+
+    /// The network's outputs for each of `picks`.
+    pub fn scores(&mut self, images: &Images, picks: &[Pick]) -> Result<Vec<Vec<f32>>> {
+        let scores = self.engine.infer(images, picks)?.swap_remove(0);
+        Ok(scores.chunks(self.graph.output().channels()).map(<[f32]>::to_vec).collect())
+    }
+}
+
+/// A logit for each class. A lone score is for class 1 against class 0, before or after a sigmoid.
+pub fn as_logits(graph: &Graph, scores: &[f32]) -> Vec<f32> {
+    match *scores {
+        [probability] if graph.ends_in_sigmoid() => {
+            [1.0 - probability, probability].map(|share| share.max(f32::MIN_POSITIVE).ln()).into()
+        }
+        [logit] => vec![0.0, logit],
+        _ => scores.to_vec(),
+    }
 }
 
 /// The `count` likeliest classes, each with its probability.
-pub fn top_classes(graph: &Graph, logits: &[f32], count: usize) -> Vec<(usize, f32)> {
+pub fn top_classes(graph: &Graph, scores: &[f32], count: usize) -> Vec<(usize, f32)> {
+    let logits = as_logits(graph, scores);
     let best = logits.iter().copied().fold(f32::MIN, f32::max);
     let odds = |logit: f32| f64::from(logit - best).exp();
     let total: f64 = logits.iter().copied().map(odds).sum();
+    // Several sigmoids are probabilities already, each on its own.
+    let are_probabilities = graph.ends_in_sigmoid() && scores.len() > 1;
+    let probability = |score: f32| if are_probabilities { score } else { (odds(score) / total) as f32 };
     let ranked = (0..logits.len()).sorted_by(|&a, &b| logits[b].total_cmp(&logits[a]));
-    let probability = |score: f32| match logits.len() {
-        _ if graph.ends_in_sigmoid() => score,
-        // A lone score is for yes against no.
-        1 => 1.0 / (1.0 + (-score).exp()),
-        _ => (odds(score) / total) as f32,
-    };
     ranked.take(count).map(|class| (class, probability(logits[class]))).collect()
 }

@@ -1,25 +1,27 @@
 //! One run, a step at a time. Everything random follows from the seed and the step, so a run can resume anywhere.
 
 use std::borrow::Cow;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::Job;
 use super::inspect::spread_over;
 use super::search::Search;
+use super::updates::{self, WeightSample};
 use crate::data::{Sampler, Split};
 use crate::digest::seed_from;
 use crate::engine::{self, Batch, Engine, Fetch, Images, Outcome, Pick};
 use crate::formats::weights::Shapes;
 use crate::graph::{OPTIMIZER_PREFIX, Op, Weights};
-use crate::run::{Architecture, Header, Length, Record, Snapshot, Validation};
+use crate::run::{Architecture, Evaluation, Header, Length, Record, Snapshot, Validation};
 use crate::store::{Checkpoint, Position, StoredCheckpoint, Tensors};
 
-/// Images that a validation in mid-run looks at. The last one takes them all.
-const QUICK_VALIDATION: usize = 512;
+/// The most training images that a validation looks at, to compare.
+const MOST_TRAINING_SCORED: usize = 512;
 
 /// Steps between the records of a search's weights.
 const ARCHITECTURE_EVERY: u64 = 5;
@@ -42,8 +44,8 @@ fn is_time_for_snapshot(step: u64) -> bool {
 
 impl Session {
     pub fn start(job: Job) -> Result<Self> {
-        let stored = job.model.read_weights()?.unwrap_or_default();
-        let weights = engine::initial_weights(&job.network.graph, job.settings.seed, stored);
+        let mut weights = job.first_weights()?;
+        job.calibrate_fixed_scalings(&mut weights)?;
         Self::resume(job, Position::default(), &weights)
     }
 
@@ -55,7 +57,16 @@ impl Session {
         })
     }
 
-    pub fn resume_stored(job: Job, stored: &StoredCheckpoint) -> Result<Self> {
+    pub fn resume_stored(mut job: Job, stored: &StoredCheckpoint) -> Result<Self> {
+        // A run keeps the preprocessing that it began with, whatever would be chosen for it today.
+        if let Some(own) = stored
+            .record
+            .preprocessing
+            .as_ref()
+            .filter(|own| own.mean.len() == job.data.shape[0] && own.std.len() == own.mean.len())
+        {
+            job.preparation.preprocessing = own.clone();
+        }
         Self::open(job, stored.position, true, &|name| stored.file.tensor(name).map(Cow::Owned))
     }
 
@@ -88,12 +99,25 @@ impl Session {
             params: graph.total().params,
             macs: graph.total().macs,
             classes: self.job.data.classes.len(),
+            chance_loss: Some(
+                self.class_shares().iter().filter(|&&share| share > 0.0).map(|share| -share * share.ln()).sum(),
+            ),
             device: self.engine.describe(),
             val_images: self.search.is_none().then(|| self.job.data.validation.len()),
             layers: graph.taps().iter().map(|tap| graph.nodes[tap.layer].path.clone()).collect(),
             search: self.job.network.space.clone().map(|space| (space.nodes, space.operations)),
             has_batch_norm: graph.nodes.iter().any(|node| matches!(node.op, Op::BatchNorm(_))),
         }
+    }
+
+    /// Of the training images.
+    fn class_shares(&self) -> Vec<f64> {
+        let data = &self.job.data;
+        let mut counts = vec![0_usize; data.classes.len()];
+        for &label in &data.train.labels {
+            counts[label as usize] += 1;
+        }
+        counts.into_iter().map(|count| count as f64 / data.train.len() as f64).collect()
     }
 
     pub fn position(&self) -> Position {
@@ -145,7 +169,9 @@ impl Session {
             Length::Steps(steps) => (steps / 10).clamp(25, 500),
             Length::Seconds(_) => 100,
         };
-        let every = self.job.settings.eval_every.unwrap_or(usual);
+        // Each validation scores every image, which should cost less than the steps between two of them.
+        let affordable = self.job.data.validation.len().div_ceil(self.job.settings.batch) as u64;
+        let every = self.job.settings.eval_every.unwrap_or(usual.max(affordable));
         every > 0 && self.position.steps.is_multiple_of(every)
     }
 
@@ -155,14 +181,20 @@ impl Session {
         let (mut loss, accuracy) = self.differentiate(0, records)?;
         let rate = self.job.settings.rate(self.position.steps, self.position.seconds);
         self.position.steps += 1;
+        let mut measuring = Duration::ZERO;
         if loss.is_finite() {
-            self.update(rate)?;
+            match records.last_mut() {
+                Some(Record::Snapshot(snapshot)) if updates::is_time_to_measure(snapshot.step) => {
+                    measuring = self.measured_update(rate, snapshot)?;
+                }
+                _ => self.update(rate)?,
+            }
         } else {
             loss = f32::NAN;
             self.position.has_diverged = true;
             self.position.is_over = true;
         }
-        self.position.seconds += began.elapsed().as_secs_f64();
+        self.position.seconds += (began.elapsed() - measuring).as_secs_f64();
         let Position { steps, seconds, has_diverged, .. } = self.position;
         records.push(Record::Step { loss, accuracy, seconds });
         if let (Some(search), Some(loss)) = (&self.search, architecture_loss)
@@ -172,6 +204,17 @@ impl Session {
             records.push(Record::Architecture(Architecture { step: steps, loss, weights: search.weights() }));
         }
         Ok(())
+    }
+
+    /// Gives the time that the measuring took.
+    fn measured_update(&mut self, rate: f64, snapshot: &mut Snapshot) -> Result<Duration> {
+        let began = Instant::now();
+        let before = WeightSample::take(self.engine.as_mut())?;
+        let first_look = began.elapsed();
+        self.update(rate)?;
+        let updated = Instant::now();
+        snapshot.update = before.change_to(&WeightSample::take(self.engine.as_mut())?);
+        Ok(first_look + updated.elapsed())
     }
 
     fn update(&mut self, rate: f64) -> Result<()> {
@@ -215,21 +258,35 @@ impl Session {
         let batch = Batch { images: &self.train_images, picks: &picks, labels: &labels, seed };
         let measures = self.search.is_none() && is_time_for_snapshot(step);
         let Outcome { loss, logits, layers } = self.engine.differentiate(&batch, measures)?;
-        records.extend(layers.map(|layers| Record::Snapshot(Snapshot { step, layers })));
-        Ok((loss, score(&logits, &labels).1))
+        records.extend(layers.map(|layers| Record::Snapshot(Snapshot { step, layers, update: None })));
+        Ok((loss, score(&logits, &labels).confusion.accuracy() as f32))
     }
 
     fn validate(&mut self) -> Result<Validation> {
         let data = self.job.data.clone();
-        let most = if self.is_over() { usize::MAX } else { QUICK_VALIDATION };
-        let (loss, accuracy) = self.evaluate(&data.validation, most)?;
-        let (_, train_accuracy) =
-            self.evaluate(&data.train, data.validation.len().clamp(64, QUICK_VALIDATION).min(most / 2))?;
-        Ok(Validation { step: self.position.steps, loss, accuracy, train_accuracy })
+        let validated = self.evaluate(&data.validation, usize::MAX)?;
+        let trained = self.evaluate(&data.train, data.validation.len().clamp(64, MOST_TRAINING_SCORED))?;
+        Ok(Validation {
+            step: self.position.steps,
+            loss: validated.loss() as f32,
+            accuracy: validated.confusion.accuracy() as f32,
+            train_accuracy: trained.confusion.accuracy() as f32,
+            rare_taken_for_commonest: self
+                .commonest_class()
+                .and_then(|class| validated.confusion.others_taken_for(class))
+                .map(|share| share as f32),
+        })
     }
 
-    /// Loss and accuracy on at most `most` images, spread evenly because data is often sorted by class.
-    fn evaluate(&mut self, split: &Split, most: usize) -> Result<(f32, f32)> {
+    /// The class that has clearly more training images than any other, if one does.
+    fn commonest_class(&self) -> Option<usize> {
+        let ranked = self.class_shares().into_iter().enumerate().sorted_by(|a, b| b.1.total_cmp(&a.1));
+        let ((class, most), (_, next)) = ranked.take(2).collect_tuple()?;
+        (most > 1.2 * next).then_some(class)
+    }
+
+    /// Scores at most `most` images, spread evenly because data is often sorted by class.
+    fn evaluate(&mut self, split: &Split, most: usize) -> Result<Evaluation> {
         let picks = spread_over(split, most);
         let logits = self.engine.infer(&self.job.images(split), &picks)?;
         Ok(score(&logits[0], &labels(split, &picks)))
@@ -258,16 +315,10 @@ fn labels(split: &Split, picks: &[Pick]) -> Vec<u32> {
     picks.iter().map(|pick| split.labels[pick.index as usize]).collect()
 }
 
-/// The mean cross-entropy and the accuracy.
-fn score(logits: &[f32], labels: &[u32]) -> (f32, f32) {
-    let mut loss = 0.0;
-    let mut right = 0;
+fn score(logits: &[f32], labels: &[u32]) -> Evaluation {
+    let mut evaluation = Evaluation::default();
     for (row, &label) in logits.chunks_exact((logits.len() / labels.len().max(1)).max(1)).zip(labels) {
-        let best = (1..row.len()).fold(0, |best, class| if row[class] > row[best] { class } else { best });
-        right += usize::from(best == label as usize && row[best].is_finite());
-        loss += f64::from(
-            row.iter().map(|logit| (logit - row[best]).exp()).sum::<f32>().ln() + row[best] - row[label as usize],
-        );
+        evaluation.add(row, label as usize);
     }
-    ((loss / labels.len() as f64) as f32, right as f32 / labels.len() as f32)
+    evaluation
 }

@@ -11,9 +11,13 @@ use super::look::{BAD, BOLD, FAINT, GOOD, Look, PLAIN, SELECTED};
 use super::pane::{clip, placeholder, put, scrolled};
 use super::picture::{self, Grid};
 use crate::app::{Pane, State};
+use crate::report::evaluation::Matrix;
 use crate::report::picture::Picture;
 use crate::report::table::{Align, padded};
-use crate::run::Inspection;
+use crate::run::{Inspection, Survey};
+
+const MOST_LISTED: usize = 200;
+const BLOWN_UP: &str = "its scores are not finite, so it predicts nothing";
 
 pub fn draw_gallery(state: &State, pane: Pane, area: Rect, look: Look, buffer: &mut Buffer) {
     let titles = |found: &Inspection| {
@@ -25,7 +29,9 @@ pub fn draw_gallery(state: &State, pane: Pane, area: Rect, look: Look, buffer: &
     let Some((found, inner)) = open(state, pane, titles, area, buffer) else { return };
     let samples = state.inspector.gallery(pane);
     let Some(first) = samples.first() else {
-        let why = if found.survey.outcomes.is_empty() {
+        let why = if found.survey.has_blown_up {
+            BLOWN_UP
+        } else if found.survey.total == 0 {
             "`:set data=PATH` gives it images of its own classes"
         } else {
             "none among the images looked at"
@@ -70,32 +76,32 @@ pub fn draw_gallery(state: &State, pane: Pane, area: Rect, look: Look, buffer: &
 
 pub fn draw_confusion(state: &State, area: Rect, buffer: &mut Buffer) {
     let titles = |found: &Inspection| {
-        let all = found.survey.outcomes.len();
-        let right = found.survey.outcomes.iter().filter(|[label, class]| label == class).count();
-        ["Confusion".to_owned(), format!("{right} right of {all} looked at")]
+        let Survey { confusion, total, .. } = &*found.survey;
+        let mut note = format!("{} right of {}", confusion.right(), confusion.images());
+        if !found.survey.is_complete() {
+            note += &format!(", {} to go", total - confusion.images());
+        }
+        ["Confusion".to_owned(), if *total == 0 { String::new() } else { note }]
     };
     let Some((found, inner)) = open(state, Pane::Confusion, titles, area, buffer) else { return };
-    let counts = found.survey.outcomes.iter().copied().counts();
-    let classes = counts.keys().flatten().copied().unique().sorted().collect_vec();
+    if found.survey.has_blown_up {
+        return placeholder(BLOWN_UP, inner, buffer);
+    }
+    let confusion = &found.survey.confusion;
+    let by_class = confusion.by_class();
+    let classes = by_class.keys().copied().collect_vec();
+    let widest = by_class.values().map(|counts| counts.images.to_string().len()).max().unwrap_or(0);
     let name_width = classes.iter().map(|&class| class_name(found, class).width()).max().unwrap_or(0).min(12);
     let cell = usize::from(inner.width).saturating_sub(name_width + 4) / classes.len().max(1);
-    let lines = if cell < 4 {
+    let lines = if cell <= widest.max(3) {
         // Too many classes for a matrix: its largest entries off the diagonal say the most.
-        let confused = counts
-            .iter()
-            .filter(|([label, class], _)| label != class)
-            .sorted_by_key(|(pair, count)| (std::cmp::Reverse(**count), **pair));
-        confused
-            .map(|([label, class], count)| {
-                Line::raw(format!("{count:>4} × {} taken for {}", class_name(found, *label), class_name(found, *class)))
-            })
-            .collect()
+        Matrix { confusion, classes: &found.classes }.mistakes().take(MOST_LISTED).map(Line::raw).collect()
     } else {
-        let cell = cell.min(6);
+        let cell = cell.min(widest.max(5) + 1);
         let row = |&label: &usize| {
-            let entry = |&class: &usize| match counts.get(&[label, class]) {
-                Some(count) => Span::styled(format!("{count:>cell$}"), if class == label { GOOD.bold() } else { BAD }),
-                None => Span::styled(format!("{:>cell$}", "·"), FAINT),
+            let entry = |&class: &usize| match confusion.count(label, class) {
+                0 => Span::styled(format!("{:>cell$}", "·"), FAINT),
+                count => Span::styled(format!("{count:>cell$}"), if class == label { GOOD.bold() } else { BAD }),
             };
             let name =
                 format!("{label:>3} {}", padded(&clip(&class_name(found, label), name_width), name_width, Align::Left));

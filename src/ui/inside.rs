@@ -9,12 +9,12 @@ use super::look::{BAD, BAR, BOLD, FAINT, GOOD, Look, PLAIN};
 use super::pane::{clip, clip_start, frame, placeholder, put, put_all, wrapped};
 use super::picture::{self, Grid};
 use crate::app::{Pane, State};
-use crate::graph::Shape;
+use crate::graph::{Item, NodeId, Shape};
 use crate::report::layers::sides;
 use crate::report::numbers::bar;
 use crate::report::picture::{Picture, heat, largest, signed};
 use crate::report::table::{Align, padded};
-use crate::run::Inspection;
+use crate::run::{Inspection, SeenLayer};
 use crate::text::{self, figure};
 
 /// Draws a pane's frame, and gives the room inside if there is anything to show in it.
@@ -42,6 +42,38 @@ pub fn class_name(found: &Inspection, class: usize) -> String {
     found.classes.get(class).map_or_else(|| class.to_string(), |name| text::plain(name).into_owned())
 }
 
+/// What the network that was looked into is called, beside the one on show.
+fn other_network(state: &State, found: &Inspection) -> &'static str {
+    match (found.is_mini, state.bench.shown.network.choices.mini) {
+        (true, false) => "the mini form",
+        (false, true) => "the full form",
+        _ => "the selected run",
+    }
+}
+
+/// A layer's name and, unless it is the very layer that the tree has under that name, whose it is.
+fn layer_title(state: &State, found: &Inspection, id: NodeId, room: usize) -> String {
+    let path = &found.graph.nodes[id].path;
+    let shown = state.graph();
+    let is_same_form = found.is_mini == state.bench.shown.network.choices.mini;
+    match shown.find(path) {
+        Some(Item::Node(own)) if is_same_form && shown.shares_layer(own, &found.graph, id) => clip_start(path, room),
+        _ => {
+            let owner = format!("{}'s ", other_network(state, found));
+            let name = clip_start(path, room.saturating_sub(owner.len()).max(8));
+            owner + &name
+        }
+    }
+}
+
+/// The selected layer as it was seen, or else says why it was not.
+fn seen<'a>(state: &State, found: &'a Inspection, inner: Rect, buffer: &mut Buffer) -> Option<&'a SeenLayer> {
+    if let Err(path) = &found.layer {
+        placeholder(&format!("{} has no {path}", other_network(state, found)), inner, buffer);
+    }
+    found.layer.as_ref().ok()
+}
+
 pub fn draw_image(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     let titles = |found: &Inspection| {
         [
@@ -63,13 +95,18 @@ pub fn draw_image(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     let [left, middle, right] = Layout::horizontal([Length(width), Length(width), Fill(1)]).spacing(1).areas(inner);
 
     let shown = photo.resized(size);
-    let position = state.views.inside.position([found.maps.shape[1], found.maps.shape[2]]);
-    let framed = found
-        .field
-        .map_or_else(|| shown.clone(), |field| shown.with_window(&field.at(position, photo.size), photo.size));
+    let layer = found.layer.as_ref().ok();
+    let field = layer.and_then(|layer| layer.field);
+    let framed = match layer.zip(field) {
+        Some((layer, field)) => {
+            let position = state.views.inside.position([layer.maps.shape[1], layer.maps.shape[2]]);
+            shown.with_window(&field.at(position, photo.size), photo.size)
+        }
+        None => shown.clone(),
+    };
     picture::draw(&framed, left, look, buffer);
     picture::draw(&shown.with_evidence(&found.evidence.1), middle, look, buffer);
-    let field = found.field.map_or(String::new(), |field| format!("field {}", sides(field.size)));
+    let field = field.map_or("field unknown".to_owned(), |field| format!("field {}", sides(field.size)));
     let captions = if width >= 22 {
         [format!("receptive {field}"), found.evidence.0.to_owned()]
     } else {
@@ -100,19 +137,21 @@ pub fn draw_image(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
         ])
     };
     let truth = found.image.label.map(|label| Line::styled(format!("is: {}", class_name(found, label)), BOLD));
-    put_all(truth.into_iter().chain(found.image.top.iter().map(class)), right, buffer);
+    let guesses = found.image.top.iter().filter(|(_, probability)| probability.is_finite());
+    put_all(truth.into_iter().chain(guesses.map(class)), right, buffer);
 }
 
 pub fn draw_maps(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
-    let titles = |found: &Inspection| {
-        [
-            format!("Maps of {}", clip_start(&found.layer, usize::from(area.width) / 2)),
-            Shape::new(found.maps.shape).to_string(),
-        ]
+    let titles = |found: &Inspection| match &found.layer {
+        Ok(layer) => [
+            format!("Maps of {}", layer_title(state, found, layer.id, usize::from(area.width) / 2)),
+            Shape::new(layer.maps.shape).to_string(),
+        ],
+        Err(_) => ["Maps".to_owned(), String::new()],
     };
     let Some((found, inner)) = open(state, Pane::Maps, titles, area, buffer) else { return };
-    let [channels, height, width] = found.maps.shape;
-    let maps = &found.maps;
+    let Some(SeenLayer { maps, .. }) = seen(state, found, inner, buffer) else { return };
+    let [channels, height, width] = maps.shape;
     let has_negatives = maps.values.iter().any(|&value| value < 0.0);
     if [height, width] == [1, 1] {
         // Single values have no scale of their own, so they share one.
@@ -140,18 +179,19 @@ pub fn draw_maps(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
 }
 
 pub fn draw_filters(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
-    let titles = |found: &Inspection| match &found.filters {
+    let titles = |found: &Inspection| match found.layer.as_ref().ok().and_then(|layer| layer.filters.as_ref()) {
         Some((layer, filters)) => {
             let key = if filters[0].shape[0] == 3 { "in colour" } else { "blue −, orange +" };
             [
-                format!("Filters of {}", clip_start(layer, usize::from(area.width) / 2)),
+                format!("Filters of {}", layer_title(state, found, *layer, usize::from(area.width) / 2)),
                 format!("{}, {key}", Shape::new(filters[0].shape)),
             ]
         }
         None => ["Filters".to_owned(), String::new()],
     };
     let Some((found, inner)) = open(state, Pane::Filters, titles, area, buffer) else { return };
-    let Some((_, filters)) = &found.filters else {
+    let Some(layer) = seen(state, found, inner, buffer) else { return };
+    let Some((_, filters)) = &layer.filters else {
         return placeholder("no layer with weights comes before this one", inner, buffer);
     };
     let most_kernels = (usize::from(inner.width).min(if filters[0].shape[2] == 1 { 48 } else { 24 })

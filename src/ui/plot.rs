@@ -9,7 +9,7 @@ use ratatui::style::Style;
 use unicode_width::UnicodeWidthStr;
 
 use super::look::{self, FAINT, Look, SELECTED};
-use crate::report::plot::{Curve, Plot};
+use crate::report::plot::{Curve, EndLabel, Plot, stacked};
 
 /// The bit of each of a braille cell's dots, by row and column.
 const DOTS: [[u8; 2]; 4] = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]];
@@ -50,14 +50,33 @@ pub fn draw(plot: &Plot, marks: Marks, area: Rect, look: Look, buffer: &mut Buff
     canvas.axes(&y_ticks, area);
     if let Some(cursor) = marks.cursor {
         let (x, _) = canvas.cell([cursor, 0.0]);
-        (field.y..field.bottom()).for_each(|y| canvas.buffer.set_string(x, y, "┆", FAINT));
+        for y in field.y..field.bottom() {
+            canvas.buffer.set_string(x, y, "┆", FAINT);
+        }
     }
     let is_selected = |curve: &Curve| marks.selected == Some(curve.style);
     let curves = plot.curves.iter().sorted_by_key(|curve| is_selected(curve)).collect_vec();
-    curves.iter().for_each(|curve| canvas.band(curve));
-    curves.iter().filter(|_| !plot.is_scatter).for_each(|curve| canvas.line(curve));
-    curves.iter().rev().filter(|_| plot.is_scatter).for_each(|curve| canvas.point(curve));
-    curves.iter().rev().for_each(|curve| canvas.tag(curve, is_selected(curve), area.right()));
+    for curve in &curves {
+        canvas.band(curve);
+    }
+    if plot.is_scatter {
+        for curve in curves.iter().rev() {
+            canvas.point(curve);
+        }
+        for curve in curves.iter().rev() {
+            canvas.tag_point(curve, is_selected(curve), area.right());
+        }
+    } else {
+        for curve in &curves {
+            canvas.line(curve);
+        }
+        canvas.tag_ends(marks.selected, area.right());
+    }
+}
+
+fn tag_style(curve: &Curve, is_selected: bool) -> Style {
+    let style = look::of_curve(curve.style).not_dim().bold();
+    if is_selected { style.patch(SELECTED) } else { style }
 }
 
 impl Canvas<'_> {
@@ -74,8 +93,12 @@ impl Canvas<'_> {
     }
 
     fn axes(&mut self, y_ticks: &[(f64, String)], whole: Rect) {
-        let (plot, Rect { x: left, .. }, bottom) = (self.plot, self.area, self.area.bottom());
-        (self.area.y..bottom).for_each(|y| self.buffer.set_string(left - 1, y, "│", FAINT));
+        let plot = self.plot;
+        let left = self.area.x;
+        let bottom = self.area.bottom();
+        for y in self.area.y..bottom {
+            self.buffer.set_string(left - 1, y, "│", FAINT);
+        }
         for (tick, text) in y_ticks {
             let (_, y) = self.cell(plot.place([0.0, *tick]));
             self.buffer.set_string(whole.x, y, format!("{text:>0$}┤", usize::from(left - 1 - whole.x)), FAINT);
@@ -112,16 +135,14 @@ impl Canvas<'_> {
         let along = |start: i32, end: i32, step: i32| {
             start + (f64::from((end - start) * step) / f64::from(steps)).round() as i32
         };
-        (0..=steps).for_each(|step| self.set_dot((along(from.0, to.0, step), along(from.1, to.1, step)), mark, style));
+        for step in 0..=steps {
+            self.set_dot((along(from.0, to.0, step), along(from.1, to.1, step)), mark, style);
+        }
     }
 
     fn line(&mut self, curve: &Curve) {
-        let off_the_top = curve
-            .diverged_at
-            .filter(|&x| curve.points.last().is_none_or(|[last, _]| *last <= x))
-            .map(|x| [x, f64::NAN]);
-        let dots =
-            curve.points.iter().copied().chain(off_the_top).map(|point| self.dot(self.plot.place(point))).collect_vec();
+        let exit = self.plot.exit_of(curve).filter(|[x, _]| curve.points.last().is_none_or(|[last, _]| last <= x));
+        let dots = curve.points.iter().copied().chain(exit).map(|point| self.dot(self.plot.place(point))).collect_vec();
         for (from, to) in dots.first().into_iter().chain(&dots).zip(&dots) {
             self.segment(*from, *to, ASCII_MARKS[curve.style % ASCII_MARKS.len()], look::of_curve(curve.style));
         }
@@ -148,13 +169,43 @@ impl Canvas<'_> {
         }
     }
 
-    /// Puts a curve's tag at its end, or as near as there is room.
-    fn tag(&mut self, curve: &Curve, is_selected: bool, right: u16) {
-        let end = curve.diverged_at.map(|x| ([x, f64::NAN], format!("✗{}", curve.tag)));
-        let Some((point, text)) = end.or_else(|| Some((*curve.points.last()?, curve.tag.clone()))) else { return };
+    /// Puts each curve's tag at its end. Where tags crowd, they keep the order of their curves.
+    fn tag_ends(&mut self, selected: Option<usize>, right: u16) {
+        let plot = self.plot;
+        let mut ends = plot.ends_from_the_top();
+        // With more curves than rows, the selected one keeps its tag.
+        let mut spare_rows = usize::from(self.area.height) - 1;
+        ends.retain(|(curve, _)| {
+            let has_room = spare_rows > 0;
+            let is_selected = selected == Some(curve.style);
+            spare_rows -= usize::from(has_room && !is_selected);
+            has_room || is_selected || plot.curves.len() <= usize::from(self.area.height)
+        });
+        let mut tags = Vec::new();
+        let mut labels = Vec::new();
+        for (curve, end) in ends {
+            let text = if curve.diverged_at.is_some() { format!("✗{}", curve.tag) } else { curve.tag.clone() };
+            let width = text.width() as u16;
+            let (x, y) = self.cell(plot.place(end));
+            let left = (x + 1).min(right.saturating_sub(width));
+            labels.push(EndLabel { across: left.into()..(left + width + 1).into(), down: y.into() });
+            tags.push((curve, text, left));
+        }
+        let rows = self.area.y.into()..=(self.area.bottom() - 1).into();
+        for ((curve, text, left), row) in tags.into_iter().zip(stacked(&labels, 1.0, rows)) {
+            if let Some(row) = row {
+                self.buffer.set_string(left, row.round() as u16, text, tag_style(curve, selected == Some(curve.style)));
+            }
+        }
+    }
+
+    /// Puts a point's tag beside it, or as near as there is room.
+    fn tag_point(&mut self, curve: &Curve, is_selected: bool, right: u16) {
+        let Some(&point) = curve.points.last() else { return };
+        let text = &curve.tag;
         let (x, y) = self.cell(self.plot.place(point));
         let width = text.width() as u16;
-        let rows: &[i16] = if self.plot.is_scatter && width > 2 { &[0] } else { &[0, -1, 1, -2, 2] };
+        let rows: &[i16] = if width > 2 { &[0] } else { &[0, -1, 1, -2, 2] };
         let places = [x.checked_add(1), x.checked_sub(width)].into_iter().flatten().cartesian_product(rows);
         let is_free = |&(x, y): &(u16, u16)| {
             let is_inside = x >= self.area.x && x + width <= right && (self.area.y..self.area.bottom()).contains(&y);
@@ -164,8 +215,7 @@ impl Canvas<'_> {
         if let Some((x, y)) =
             places.filter_map(|(x, &down)| Some((x, y.checked_add_signed(down)?))).find(is_free).or(forced)
         {
-            let style = look::of_curve(curve.style).not_dim().bold();
-            self.buffer.set_string(x, y, text, if is_selected { style.patch(SELECTED) } else { style });
+            self.buffer.set_string(x, y, text, tag_style(curve, is_selected));
             self.taken.extend((x..=x + width).map(|x| (x, y)));
         }
     }

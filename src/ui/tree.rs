@@ -23,6 +23,7 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
     let is_focused = state.focus.pane == Pane::Tree;
     let statistics = (state.focus.view == View::Diagnose).then(|| statistics(state));
     let note = match (&statistics, area.width) {
+        (Some(_), _) if has_other_form(state) => "the run has another form",
         (Some(_), _) => "gradient  spread  dead",
         (None, 44..) => "params     MACs",
         (None, _) => "params",
@@ -100,19 +101,32 @@ fn totals(state: &State, row: &Row, with_macs: bool) -> String {
     }
 }
 
-/// The selected run's statistics at the chosen step, by layer name.
+fn has_other_form(state: &State) -> bool {
+    state.runs.selected().is_some_and(|entry| entry.run.traits.is_mini != state.bench.shown.network.choices.mini)
+}
+
+/// The selected run's statistics at the chosen step, for those of its layers that the network on show has too.
 fn statistics(state: &State) -> HashMap<&str, LayerStatistics> {
-    let run = state.runs.selected().map(|entry| &entry.run);
-    let layers = run.and_then(|run| {
-        Some(
-            run.header
-                .layers
-                .iter()
-                .map(String::as_str)
-                .zip(charts::snapshot(run, state.views.diagnose.step)?.layers.iter().copied()),
-        )
-    });
-    layers.into_iter().flatten().collect()
+    let Some(entry) = state.runs.selected().filter(|_| !has_other_form(state)) else { return HashMap::new() };
+    let Some(snapshot) = charts::snapshot(&entry.run, state.views.diagnose.step) else { return HashMap::new() };
+    let shown = state.graph();
+    let mut statistics: HashMap<_, _> =
+        entry.run.header.layers.iter().map(String::as_str).zip(snapshot.layers.iter().copied()).collect();
+    let Ok(resolved) = &entry.resolved else {
+        let header = &entry.run.header;
+        let is_shown = header.params == shown.total().params && header.macs == shown.total().macs;
+        return if is_shown { statistics } else { HashMap::new() };
+    };
+    let own = &resolved.network.graph;
+    if !std::ptr::eq(&**own, shown) {
+        let ids: HashMap<&str, usize> = shown.layers().map(|(id, node)| (node.path.as_str(), id)).collect();
+        for (id, node) in own.layers().filter(|(_, node)| node.op.is_weighted()) {
+            if !ids.get(node.path.as_str()).is_some_and(|&shown_id| own.shares_layer(id, shown, shown_id)) {
+                statistics.remove(node.path.as_str());
+            }
+        }
+    }
+    statistics
 }
 
 /// A folded block shows its last layer that is not in a shortcut.

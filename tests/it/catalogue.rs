@@ -9,7 +9,8 @@ use crate::common::Scratch;
 /// The figures come from running torchvision, pytorchcv and plain PyTorch versions of the networks.
 #[test]
 fn counts_match_outside_implementations() {
-    let (scratch, mut checked) = (Scratch::new(), Vec::new());
+    let scratch = Scratch::new();
+    let mut checked = Vec::new();
     for row in csv::Reader::from_reader(&include_bytes!("../reference/counts.csv")[..]).deserialize() {
         let (model, params, macs): (String, u64, u64) = row.unwrap();
         let summary = scratch.json(&format!("summary {model}"));
@@ -48,6 +49,7 @@ fn an_exported_preset_is_the_same_network() {
     for (name, form) in itertools::iproduct!(preset::names(), [Form::Full, Form::Mini]) {
         let model = Model::open(name, None).unwrap();
         let options = Options {
+            pictures: Default::default(),
             form: Some(form),
             set: [("classes".into(), "7".into()), ("bn".into(), "off".into())].into(),
             input: None,

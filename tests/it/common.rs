@@ -96,7 +96,6 @@ pub fn job(model: &str, set: &[(&str, &str)], shape: [usize; 3], pixels: Vec<f32
         spec.assign(key, value).unwrap();
     }
     let network = spec.network(None, Use::Training).unwrap();
-    let settings = spec.settings_for(&network);
     let split = || Split { pixels: Pixels::Floats(pixels.clone().into()), labels: labels.clone() };
     let classes = (0..network.classes).map(|class| class.to_string()).collect();
     let data = Dataset {
@@ -110,7 +109,7 @@ pub fn job(model: &str, set: &[(&str, &str)], shape: [usize; 3], pixels: Vec<f32
         standardise: None,
         notes: vec![],
     };
-    Job { model: spec.model, network, settings, data: data.into() }
+    Job::new(&spec, network, data.into()).unwrap()
 }
 
 pub fn run_to_end(session: &mut Session) -> Run {

@@ -11,6 +11,7 @@ mod lessons;
 mod onnx;
 mod onnx_files;
 mod onnx_meaning;
+mod own_files;
 mod predict;
 mod presets;
 mod pty;

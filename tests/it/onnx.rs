@@ -4,7 +4,7 @@ use cnn_tui::engine::{Images, Pick};
 use cnn_tui::formats::onnx::proto::Entry;
 use cnn_tui::graph::{Item, ScopeKind};
 use cnn_tui::model::{ExportFormat, Model, Options, Use};
-use cnn_tui::train::predict::classifier;
+use cnn_tui::train::predict::Classifier;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
@@ -212,18 +212,19 @@ fn training_starts_from_the_files_weights_and_what_it_saves_opens_alone() {
 fn data_decides_the_channels_and_the_classes() {
     let scratch = holding(&torchscript(&FIXED));
     let mut archive = zip::ZipWriter::new(std::fs::File::create(scratch.path("d.npz")).unwrap());
-    for (name, bytes) in [("x_train", floats_npy(&[20, 1, 8, 8])), ("y_train", npy(&[20], "|u1", &[0, 1].repeat(10)))] {
+    for (name, bytes) in [("x_train", floats_npy(&[20, 2, 8, 8])), ("y_train", npy(&[20], "|u1", &[0, 1].repeat(10)))] {
         archive.start_file(format!("{name}.npy"), zip::write::SimpleFileOptions::default()).unwrap();
         std::io::Write::write_all(&mut archive, &bytes).unwrap();
     }
     archive.finish().unwrap();
-    assert_eq!(scratch.json("train m.onnx --data d.npz --steps 2 --batch 4")["runs"][0]["params"], 415 - 72 - 7);
+    assert_eq!(scratch.json("train m.onnx --data d.npz --steps 2 --batch 4")["runs"][0]["params"], 415 - 36 - 7);
 }
 
 #[test]
 fn a_run_resumes_whether_or_not_a_preset_can_hold_it() {
     for sketch in [torchscript(&FIXED), torchscript(&FIXED).outputs(&["y", "i"])] {
-        let (scratch, options) = (holding(&sketch), "m.onnx --set classes=4 --set bn=true --batch 8");
+        let scratch = holding(&sketch);
+        let options = "m.onnx --set classes=4 --set bn=true --batch 8";
         let losses = |line: &str| scratch.json(line)["runs"][0]["losses"].clone();
         let whole = losses(&format!("train {options} --steps 6"));
         scratch.run(&format!("train {options} --steps 3 --out run"));
@@ -297,12 +298,15 @@ const OPERATORS: &str = "Conv ConvTranspose Gemm MatMul BatchNormalization MaxPo
 fn mutate(sketch: &mut Sketch, random: &mut Pcg64Mcg) {
     let graph = &mut sketch.graph;
     let extreme = *EXTREMES.choose(random).unwrap();
-    let (at, tensor) = (random.random_range(0..graph.node.len()), random.random_range(0..graph.initializer.len()));
+    let at = random.random_range(0..graph.node.len());
+    let tensor = random.random_range(0..graph.initializer.len());
     let earlier =
         graph.node[..at].iter().flat_map(|node| &node.output).chain(graph.initializer.iter().map(|it| &it.name));
     let name = earlier.collect::<Vec<_>>().choose(random).map(|name| name.to_string()).unwrap();
-    let (other, nth) = (graph.node.choose(random).unwrap().clone(), random.random_range(0..60));
-    let (node, tensor) = (&mut graph.node[at], &mut graph.initializer[tensor]);
+    let other = graph.node.choose(random).unwrap().clone();
+    let nth = random.random_range(0..60);
+    let node = &mut graph.node[at];
+    let tensor = &mut graph.initializer[tensor];
     fn set<T>(list: &mut [T], nth: usize, value: T) {
         list.get_mut(nth % list.len().max(1)).into_iter().zip([value]).for_each(|(slot, value)| *slot = value);
     }
@@ -337,7 +341,8 @@ fn mutate(sketch: &mut Sketch, random: &mut Pcg64Mcg) {
 
 #[test]
 fn no_mutation_makes_the_importer_panic() {
-    let (scratch, sketches) = (Scratch::new(), [torchscript(&FIXED), keras(), zoo(), tangle(), decoder()]);
+    let scratch = Scratch::new();
+    let sketches = [torchscript(&FIXED), keras(), zoo(), tangle(), decoder()];
     let rounds = std::env::var("CNN_TUI_MUTATIONS").map_or(4000, |rounds| rounds.parse().unwrap());
     let mut built = 0;
     for seed in 0..rounds {
@@ -364,10 +369,10 @@ fn no_mutation_makes_the_importer_panic() {
         let cost = network.graph.total();
         if seed % 8 == 1
             && cost.activations.max(cost.macs) < 100_000
-            && let Ok(mut engine) = classifier(&model, &network, 1, Some(1))
+            && let Ok(mut classifier) = Classifier::open(&model, &network, Some(1))
         {
             let images = Images::Floats(vec![0.5; network.graph.input().elements().unwrap()].into());
-            assert_eq!(engine.infer(&images, &[Pick::plain(0)]).unwrap()[0].len(), network.classes, "seed {seed}");
+            assert_eq!(classifier.scores(&images, &[Pick::plain(0)]).unwrap()[0].len(), network.classes, "seed {seed}");
         }
         if let Ok(yaml) = model.to_yaml(&network.choices) {
             let saved = Model::open(scratch.write("m.yaml", &yaml).path("m.yaml").to_str().unwrap(), None).unwrap();

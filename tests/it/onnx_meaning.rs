@@ -82,7 +82,9 @@ fn shared_weights_count_once_and_never_train_apart() {
     assert_eq!(counts(&sketch), [12, 1536]);
     let scratch = holding(&sketch);
     assert_eq!(scratch.json("summary m.onnx --set bn=true")["params"], 12 + 16);
-    assert!(scratch.refusal("export m.onnx -o m.yaml").contains("share their weights"));
+    for line in ["train m.onnx", "export m.onnx -o m.yaml"] {
+        assert!(scratch.refusal(line).contains("share their weights"), "{line}");
+    }
     assert!(scratch.run("export m.onnx --format pytorch").contains("].weight = layers["));
     scratch.run("export m.onnx -o again.onnx");
     assert_eq!(scratch.json("summary again.onnx")["params"], 12);

@@ -47,7 +47,9 @@ fn the_cause_comes_before_the_symptom() {
         faults(&scratch, "mini-resnet --set bn=false --set residual=false --steps 60"),
         ["activations-vanish", "gradients-vanish", "stuck-at-chance"]
     );
-    assert!(scratch.run("train mini-resnet --set residual=false --steps 40").contains("at step 0, gone by step"));
+    let passing = scratch.json("train mini-resnet --set residual=false --steps 40")["runs"][0]["reading"].take();
+    assert!(passing["text"].as_str().unwrap().starts_with("At the start the gradients grow huge"));
+    assert!(passing["evidence"].as_str().unwrap().contains("at step 0, gone by step"));
 }
 
 #[test]
@@ -63,7 +65,10 @@ fn a_huge_rate_kills_channels_and_a_sane_one_does_not() {
     let run = |rate: &str| {
         faults(&Scratch::new(), &format!("lenet5 --set act=relu --optimizer adam --lr {rate} --steps 200"))
     };
-    assert_eq!((run("0.2"), run("0.003")), (vec!["dead-channels".into(), "stuck-at-chance".into()], vec![]));
+    assert_eq!(
+        (run("0.2"), run("0.003")),
+        (vec!["rate-too-high".into(), "dead-channels".into(), "stuck-at-chance".into()], vec![])
+    );
 }
 
 #[test]
@@ -89,8 +94,54 @@ fn memorising_noise_is_overfitting_unless_the_same_noise_is_validated() {
             (0..64).map(|index| index % 10).collect(),
         )
     };
-    let (same, mut fresh, other) = (noise(), noise(), noise());
+    let same = noise();
+    let mut fresh = noise();
+    let other = noise();
     std::sync::Arc::get_mut(&mut fresh.data).unwrap().validation.pixels = other.data.train.pixels.clone();
     let faults = [same, fresh].map(|job| run_to_end(&mut Session::start(job).unwrap()).reading().unwrap().faults);
     assert_eq!(faults, [vec![], vec![Fault::Overfitting]]);
+}
+
+#[test]
+fn the_size_of_the_updates_tells_a_low_rate_from_a_high_one() {
+    for (options, expected) in [
+        ("sgd --lr 0.00003", "rate-too-low"),
+        ("adam --lr 0.000001", "rate-too-low"),
+        ("sgd --lr 3", "rate-too-high"),
+        ("adam --lr 0.3", "rate-too-high"),
+    ] {
+        assert_eq!(
+            faults(&Scratch::new(), &format!("lenet5 --steps 100 --optimizer {options}"))[0],
+            expected,
+            "{options}"
+        );
+    }
+}
+
+#[test]
+fn a_run_is_healthy_only_once_it_has_clearly_learned() {
+    let text = |options: &str| {
+        Scratch::new().json(&format!("train lenet5 {options}"))["runs"][0]["reading"]["text"].to_string()
+    };
+    assert!(text("--steps 200").contains("Healthy"));
+    assert!(!text("--steps 5").contains("Healthy"));
+    assert!(text("--steps 100 --optimizer adam --lr 0.0001").contains("barely learns"));
+}
+
+#[test]
+fn predicting_only_the_commonest_class_is_noticed_unless_the_rare_one_is_found() {
+    let faults = [0.0, 1.0].map(|brightness| {
+        let labels: Vec<u32> = (0..200).map(|image| u32::from(image % 20 == 0)).collect();
+        let pixels =
+            labels.iter().flat_map(|&label| (0..1024).map(move |at| (at % 7) as f32 / 7.0 - brightness * label as f32));
+        let job = job(
+            "lenet5",
+            &[("steps", "60"), ("classes", "2"), ("threads", "1")],
+            [1, 32, 32],
+            pixels.collect(),
+            labels,
+        );
+        run_to_end(&mut Session::start(job).unwrap()).reading().unwrap().faults
+    });
+    assert_eq!(faults.map(|faults| faults.contains(&Fault::MajorityClass)), [true, false]);
 }

@@ -59,7 +59,8 @@ fn pretend(state: &mut State, seconds_each_step: f64) {
             spread: 0.7 * growth(depth, !norm && !zero),
             dead: 0.0,
         };
-        let mut records = vec![Record::Snapshot(Snapshot { step: 0, layers: (0..layers.len()).map(layer).collect() })];
+        let mut records =
+            vec![Record::Snapshot(Snapshot { update: None, step: 0, layers: (0..layers.len()).map(layer).collect() })];
         let losses = if norm || zero {
             (0..400).map(|step| 0.2 + 1.9 / (1.0 + step as f32 / pace).powi(2)).collect()
         } else {
@@ -73,6 +74,7 @@ fn pretend(state: &mut State, seconds_each_step: f64) {
         let loss = losses[losses.len() - 1];
         let accuracy = 0.97 - losses[losses.len() - 1] / 2.4;
         records.push(Record::Validation(Validation {
+            rare_taken_for_commonest: None,
             step: losses.len() as u64,
             loss,
             accuracy,
@@ -89,8 +91,17 @@ fn pretend(state: &mut State, seconds_each_step: f64) {
         let macs = graph.total().macs;
         let search = network.space.map(|space| (space.nodes, space.operations));
         let device = "cpu".into();
-        let header =
-            Header { params, macs, classes: 8, device, val_images: None, layers, has_batch_norm: norm, search };
+        let header = Header {
+            chance_loss: None,
+            params,
+            macs,
+            classes: 8,
+            device,
+            val_images: None,
+            layers,
+            has_batch_norm: norm,
+            search,
+        };
         let whole = RunEvent::Whole(Box::new(Run { header, ..run.run() }));
         for event in [whole, RunEvent::Records(records), RunEvent::Status(Status::Finished, None)] {
             state.update(Event::Run(id, event));

@@ -140,7 +140,7 @@ fn runs_are_kept_and_followed_and_no_file_is_replaced_unasked() {
         .press("Mfirst\r", "1 first")
         .press("E", "step 24/24  in")
         .press(":keep runs/a\r", "wrote runs/a");
-    pty.press("W\r", "is there already");
+    pty.press(":focus chart\rW\r", "is there already");
     assert_eq!(scratch.read("chart.svg"), "mine");
     pty.press("W\r", "wrote chart.svg");
     assert_eq!(losses(&scratch.json("runs runs")), losses(&scratch.json("train mini-resnet --set n=1 --steps 24")));
@@ -244,4 +244,25 @@ fn a_run_is_saved_kept_and_detached_while_it_trains() {
     let whole =
         scratch.json(&format!("train mini-resnet --set n=1 --threads 1 --schedule constant --steps {}", steps()));
     assert_eq!(losses(&scratch.json("runs mine")), losses(&whole));
+}
+
+#[test]
+fn an_export_is_the_pane_in_focus_or_nothing() {
+    let scratch = Scratch::new();
+    let mut pty = explore(&scratch, "mini-resnet --set n=1 --steps 12");
+    pty.expect("step 12/12  in").press(":export tree.svg\r", "this pane is no chart").press("W\r", "wrote layers.csv");
+    assert!(scratch.read("layers.csv").contains("stem.conv"));
+    pty.press("3:focus spread\rW\r", "wrote chart.svg");
+    assert!(scratch.read("chart.svg").contains("Activation spread"));
+    pty.press("4:focus maps\r:export maps.svg\r", "this pane has no export");
+    pty.press("5:focus confusion\r", "right of 1024").press("W\r", "wrote confusion.svg");
+    assert!(scratch.read("confusion.svg").contains("1,024 images"));
+    assert!(!scratch.path("tree.svg").exists() && !scratch.path("maps.svg").exists());
+}
+
+#[test]
+fn the_inside_view_says_whose_layer_it_shows() {
+    let scratch = Scratch::new();
+    let mut pty = explore(&scratch, "resnet18");
+    pty.press("4j", "Maps of the mini form's conv1").press("jjj", "the mini form has no maxpool");
 }

@@ -24,7 +24,7 @@ impl InsideView {
     }
 
     pub(in crate::app) fn next_image(&mut self, inspector: &Inspector, is_backward: bool) {
-        let count = inspector.inspection().map_or(1, |found| found.survey.outcomes.len().max(1));
+        let count = inspector.inspection().map_or(1, |found| found.survey.total.max(1));
         self.image = (self.image + if is_backward { count - 1 } else { 1 }) % count;
         self.photo = None;
     }
@@ -39,7 +39,10 @@ impl InsideView {
             (_, Motion::Right) => (1, 1),
             _ => return,
         };
-        let side = inspector.inspection().map_or(1, |found| found.maps.shape[1 + axis]) as isize;
+        let side = inspector
+            .inspection()
+            .and_then(|found| found.layer.as_ref().ok())
+            .map_or(1, |seen| seen.maps.shape[1 + axis]) as isize;
         let within = |offset: isize| offset.clamp(-side / 2, (side - 1) / 2);
         self.offset[axis] = within(within(self.offset[axis]) + step);
     }

@@ -7,8 +7,10 @@ use half::{bf16, f16};
 use itertools::Itertools;
 use prost::bytes::Bytes;
 
+use super::file::shown;
 use super::proto::{Tensor, element};
 use super::view::{broadcast, checked, spread};
+use crate::disk::OpenFile;
 
 /// Shapes, axes and settings are no longer than this, and are worked out at once.
 const SMALL: usize = 64;
@@ -29,6 +31,22 @@ pub struct Constant {
     source: Source,
 }
 
+/// Where a tensor's bytes are.
+#[derive(Clone)]
+pub struct FileRange {
+    pub file: Arc<OpenFile>,
+    pub start: u64,
+    pub len: u64,
+}
+
+impl FileRange {
+    fn read(&self, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; len.min(self.len as usize)];
+        self.file.read_at(self.start, &mut bytes)?;
+        Ok(bytes)
+    }
+}
+
 type Compute = dyn Fn() -> Result<Vec<f64>> + Send + Sync;
 
 #[derive(Clone)]
@@ -37,6 +55,7 @@ enum Source {
     Absent(Arc<str>),
     Values(Arc<[f64]>),
     Raw(i32, Bytes),
+    InFile(i32, FileRange),
     Varints(i32, Bytes),
     Deferred {
         compute: Arc<Compute>,
@@ -59,6 +78,10 @@ impl Constant {
         let is_origin_uniform = match &self.source {
             // Weights that were drawn or trained differ within the first few.
             Source::Raw(kind, bytes) => bytes.chunks(width(*kind).unwrap_or(1)).take(SMALL).all_equal(),
+            Source::InFile(kind, range) => {
+                let width = width(*kind).unwrap_or(1);
+                range.read(SMALL * width).is_ok_and(|start| start.chunks(width).all_equal())
+            }
             Source::Absent(_) => self.dims.len() < 2,
             Source::Values(_) | Source::Varints(..) | Source::Deferred { .. } => {
                 self.small().is_some_and(|values| values.iter().all_equal())
@@ -79,8 +102,8 @@ impl Constant {
         Self::unnamed(dims, false, Source::Absent(reason.into()))
     }
 
-    /// `external` gives the bytes from the tensor's start on, with what to say if they are too few.
-    pub fn stored(tensor: &Tensor, external: Option<Result<(Bytes, String), String>>) -> Result<Self> {
+    /// `external` is for a tensor whose values are still in a file, with the reason if that cannot be read.
+    pub fn stored(tensor: &Tensor, external: Option<Result<FileRange, String>>) -> Result<Self> {
         let dims = checked(tensor.dims.iter().map(|&size| usize::try_from(size).unwrap_or(usize::MAX)).collect())?;
         let kind = tensor.data_type;
         let len = dims.iter().product::<usize>();
@@ -89,10 +112,14 @@ impl Constant {
         let source = match (width(kind), external, raw, first(&[&tensor.int32_data, &tensor.int64_data])) {
             _ if len == 0 => Source::Values([].into()),
             (None, ..) => Source::Absent(format!("they are of ONNX's type {kind}, which is not read").into()),
-            (Some(width), Some(Ok((bytes, _))), ..) if bytes.len() >= len * width => {
-                Source::Raw(kind, bytes.slice(..len * width))
+            (Some(width), Some(Ok(range)), ..) if range.len >= (len * width) as u64 => {
+                Source::InFile(kind, FileRange { len: (len * width) as u64, ..range })
             }
-            (_, Some(Ok((_, reason)) | Err(reason)), ..) => Source::Absent(reason.into()),
+            (_, Some(Ok(range)), ..) => {
+                let name = shown(&range.file.path.file_name().unwrap_or_default().to_string_lossy());
+                Source::Absent(format!("{name} is cut short").into())
+            }
+            (_, Some(Err(reason)), ..) => Source::Absent(reason.into()),
             (Some(width), _, Some(bytes), _) if bytes.len() == len * width => Source::Raw(kind, bytes),
             (_, _, None, Some(bytes)) if bytes.len() >= len => Source::Varints(kind, bytes),
             (_, _, None, None) => Source::Absent(LEFT_OUT.into()),
@@ -171,6 +198,11 @@ impl Constant {
             Source::Raw(element::F32, bytes) => {
                 Ok(bytes.as_chunks().0.iter().map(|&b| f32::from_le_bytes(b)).collect())
             }
+            Source::InFile(element::F32, range) if cfg!(target_endian = "little") => {
+                let mut floats = vec![0.0; self.len()];
+                range.file.read_at(range.start, bytemuck::cast_slice_mut(&mut floats))?;
+                Ok(floats)
+            }
             _ => Ok(self.values()?.into_iter().map(|value| value as f32).collect()),
         }
     }
@@ -180,10 +212,8 @@ impl Constant {
             Source::Absent(reason) => bail!("{reason}"),
             Source::Values(values) => values.to_vec(),
             Source::Deferred { compute, .. } => compute()?,
-            Source::Raw(kind, bytes) => {
-                let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-                bytes.chunks(width(*kind).unwrap_or(1)).map(|bytes| number(*kind, bits(bytes))).collect()
-            }
+            Source::Raw(kind, bytes) => little_endian(*kind, bytes),
+            Source::InFile(kind, range) => little_endian(*kind, &range.read(usize::MAX)?),
             Source::Varints(kind, bytes) => {
                 let mut rest = &bytes[..];
                 let next = |_| Ok(number(*kind, prost::encoding::decode_varint(&mut rest)?));
@@ -240,6 +270,11 @@ fn width(kind: i32) -> Option<usize> {
         element::F64 | element::I64 => Some(8),
         _ => None,
     }
+}
+
+fn little_endian(kind: i32, bytes: &[u8]) -> Vec<f64> {
+    let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+    bytes.chunks(width(kind).unwrap_or(1)).map(|bytes| number(kind, bits(bytes))).collect()
 }
 
 fn number(kind: i32, bits: u64) -> f64 {

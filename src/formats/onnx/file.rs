@@ -1,15 +1,16 @@
-//! An ONNX file, checked and put in order, with the files of weights beside it mapped but not read.
+//! An ONNX file, checked and put in order, with the files of weights beside it opened but not read.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::path::{Component, Path};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use prost::bytes::Bytes;
 
-use super::constant::Constant;
+use super::constant::{Constant, FileRange};
 use super::proto::{self, Graph, Node, Tensor, lookup};
-use crate::disk::read_file;
+use super::skim::{OWN_FILE, skim};
+use crate::disk::OpenFile;
 use crate::graph::MAX_LAYERS;
 use crate::text;
 
@@ -26,24 +27,27 @@ pub struct File {
     pub is_torchscript: bool,
     pub metadata: Vec<proto::Entry>,
     /// Each file of external data by its location, or why it cannot be read.
-    external: HashMap<String, Result<Bytes, String>>,
+    external: HashMap<String, Result<Arc<OpenFile>, String>>,
 }
 
 impl File {
     pub fn open(path: &Path) -> Result<Self> {
-        let bytes = Bytes::from(read_file(path)?);
-        let mut file = Self::decode(bytes).with_context(|| format!("cannot open {}", path.display()))?;
+        let own = OpenFile::open(path)?;
+        let mut file = Self::decode(&own).with_context(|| format!("cannot open {}", path.display()))?;
+        file.external.insert(OWN_FILE.to_owned(), Ok(Arc::new(own)));
         let in_nodes = file.graph.node.iter().flat_map(|node| &node.attribute).filter_map(|it| it.tensor.as_deref());
         for location in file.graph.initializer.iter().chain(in_nodes).filter_map(location) {
-            file.external.entry(location.to_owned()).or_insert_with(|| map_beside(path, location));
+            file.external.entry(location.to_owned()).or_insert_with(|| open_beside(path, location));
         }
         Ok(file)
     }
 
-    pub fn decode(bytes: Bytes) -> Result<Self> {
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over ONNX's limit of 2 GB; export it with external data");
-        ensure!(!bytes.starts_with(b"version https://git-lfs"), "it is a Git LFS pointer; run `git lfs pull`");
-        let model = proto::Model::read(bytes)?;
+    fn decode(own: &OpenFile) -> Result<Self> {
+        ensure!(own.size() <= MAX_BYTES, "it is over ONNX's limit of 2 GB; export it with external data");
+        let mut start = vec![0; own.size().min(64) as usize];
+        own.read_at(0, &mut start)?;
+        ensure!(!start.starts_with(b"version https://git-lfs"), "it is a Git LFS pointer; run `git lfs pull`");
+        let model = proto::Model::read(skim(own)?.into())?;
         let opset = model.opset_import.iter().find(|opset| proto::is_standard(&opset.domain));
         let (Some(mut graph), Some(opset)) = (model.graph, opset.map(|opset| opset.version)) else {
             bail!("it is truncated or not an ONNX model: it lacks a graph or an opset");
@@ -58,10 +62,11 @@ impl File {
 
     pub fn constant(&self, tensor: &Tensor) -> Result<Constant> {
         let external = location(tensor).map(|location| {
-            let number = |key| lookup(&tensor.external_data, key).map(|text| text.parse().unwrap_or(usize::MAX));
-            let bytes = self.external.get(location).ok_or("a subgraph keeps them in another file")?.clone()?;
+            let number = |key| lookup(&tensor.external_data, key).map(|text| text.parse().unwrap_or(u64::MAX));
+            let file = self.external.get(location).ok_or("a subgraph keeps them in another file")?.clone()?;
             let start = number("offset").unwrap_or(0);
-            Ok((bytes.slice(start.min(bytes.len())..), format!("{} is cut short", shown(location))))
+            let len = file.size().saturating_sub(start).min(number("length").unwrap_or(u64::MAX));
+            Ok(FileRange { file, start, len })
         });
         Constant::stored(tensor, external).with_context(|| format!("the tensor `{}`", shown(&tensor.name)))
     }
@@ -77,7 +82,7 @@ fn location(tensor: &Tensor) -> Option<&str> {
 }
 
 /// A model must not be able to read any file of its user's, and pass it on in an export.
-fn map_beside(model: &Path, location: &str) -> Result<Bytes, String> {
+fn open_beside(model: &Path, location: &str) -> Result<Arc<OpenFile>, String> {
     let name = shown(location);
     let outside = || format!("{name} is outside the model's folder, so it is not read");
     if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
@@ -90,7 +95,7 @@ fn map_beside(model: &Path, location: &str) -> Result<Bytes, String> {
     if !folders.any(|folder| path.starts_with(folder)) {
         return Err(outside());
     }
-    read_file(&path).map(Bytes::from).map_err(|error| format!("{name} cannot be read: {}", error.root_cause()))
+    OpenFile::open(&path).map(Arc::new).map_err(|error| format!("{name} cannot be read: {}", error.root_cause()))
 }
 
 /// The nodes with each after those that it reads, and otherwise as the file has them.

@@ -21,6 +21,7 @@ mod recognise;
 mod refit;
 mod rules;
 mod sharing;
+mod skim;
 mod tree;
 mod view;
 
@@ -32,7 +33,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result, bail, ensure};
 pub use export::{check, export};
 use itertools::Itertools;
-pub use refit::FRESH;
+pub use refit::{FRESH, widen_lone_score};
 
 use self::constant::Constant;
 use self::conventions::Ultralytics;
@@ -195,7 +196,11 @@ impl Import {
             let mut notes = reading.notes.clone();
             // A volume has a fourth size, which `--input` does not give.
             let shape = if own.input().dims().len() == 3 { Shape::new(input) } else { own.input().clone() };
-            let (graph, fresh) = refit::refit(own, shape, classes)?;
+            let (graph, mut fresh) = refit::refit(own, shape, classes)?;
+            if let Some(scorer) = refit::widened_scorer(own, &graph) {
+                fresh.retain(|layer| layer != scorer);
+                notes.push("its lone score becomes one for each of two classes, with the same predictions".to_owned());
+            }
             if let Some(layers) = notes::some_of(fresh.iter().map(String::as_str)) {
                 notes.push(format!("resized for this input and these classes, with random weights: {layers}"));
             }

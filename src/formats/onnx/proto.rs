@@ -1,5 +1,5 @@
-//! The part of ONNX's protobuf schema that we use. Every run of tensor values is `Bytes`, a slice of the mapped file,
-//! so decoding never reads the weights.
+//! The part of ONNX's protobuf schema that we use. Every run of tensor values is `Bytes`, so decoding never
+//! copies one.
 
 use anyhow::{Result, ensure};
 use prost::Message;
@@ -7,6 +7,8 @@ use prost::bytes::{Buf, Bytes};
 
 /// An empty message takes two bytes in a file and a hundred times that in memory, so the size alone bounds nothing.
 const MAX_READS: usize = 4_000_000;
+
+pub(super) const DAMAGED: &str = "it is truncated, damaged or not an ONNX file; copy or export it again";
 
 /// The codes of [`Tensor::data_type`].
 pub mod element {
@@ -176,7 +178,7 @@ impl Model {
         let mut metered = Metered { bytes, reads: 0 };
         let model = Self::decode(&mut metered);
         ensure!(metered.reads <= MAX_READS, "its graph is too large: over 4,000,000 fields, weights aside");
-        model.map_err(|_| anyhow::anyhow!("it is truncated, damaged or not an ONNX file; copy or export it again"))
+        model.map_err(|_| anyhow::anyhow!(DAMAGED))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::graph::{Builder, Conv, Graph, INPUT, Item, Linear, NodeId, Op, ROOT, ScopeId, Shape};
+use crate::graph::{Builder, Conv, Graph, INPUT, Item, Linear, NodeId, Op, ROOT, ScopeId, Shape, Tensor, Weights};
 
 /// Ends the name of a layer whose tensors changed shape, so that the stored ones are never taken for its own.
 pub const FRESH: &str = "_new";
@@ -32,6 +32,30 @@ pub fn refit(old: &Graph, input: Shape, classes: Option<usize>) -> Result<(Graph
     refit.copy(ROOT)?;
     let outputs = old.outputs.iter().map(|&output| refit.moved[output]).collect();
     Ok((refit.builder.finish(outputs), refit.fresh))
+}
+
+/// The last layer with weights, if it gave one score and now gives two from the same inputs.
+pub fn widened_scorer<'a>(old: &Graph, new: &'a Graph) -> Option<&'a String> {
+    let before = old.scorer().filter(|_| old.output().dims() == [1])?;
+    let after = new.scorer().filter(|_| new.output().dims() == [2])?;
+    (old.input_of(before).channels() == new.input_of(after).channels()).then_some(&new.nodes[after].path)
+}
+
+/// Gives such a layer its weights. Half of the old score against class 0, and half for class 1, leave the odds as
+/// they were.
+pub fn widen_lone_score(graph: &Graph, weights: &mut Weights) {
+    let Some(scorer) = graph.scorer() else { return };
+    let old_path = graph.nodes[scorer].path.trim_end_matches(FRESH);
+    for spec in graph.tensors_of(scorer) {
+        if let Some(old) = weights.get(&format!("{old_path}.{}", spec.role.name()))
+            && let ([1, old_inputs @ ..], [2, inputs @ ..]) = (&old.shape[..], &spec.shape[..])
+            && old_inputs == inputs
+            && !weights.contains_key(&spec.name)
+        {
+            let values = [-0.5, 0.5].iter().flat_map(|half| old.values.iter().map(move |value| half * value)).collect();
+            weights.insert(spec.name, Tensor { shape: spec.shape, values });
+        }
+    }
 }
 
 struct Refit<'a> {
