@@ -16,7 +16,7 @@ use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 
 /// A command, with the usual and the larger value of its `{}`.
-const COMMANDS: [(&str, [&str; 2]); 12] = [
+const COMMANDS: [(&str, [&str; 2]); 15] = [
     ("summary {}", ["resnet50", "nasnet-a"]),
     ("summary cifar-resnet --set n={}", ["50", "500"]),
     ("diff cifar-resnet mini-resnet --set n={}", ["50", "500"]),
@@ -28,6 +28,9 @@ const COMMANDS: [(&str, [&str; 2]); 12] = [
     ("train mini-resnet --set n=1 --steps {} --out {}", ["1000", "10000"]),
     ("runs {} --format csv", ["1000", "10000"]),
     ("train mini-resnet --set n=1 --steps 100 --seeds {}", ["4", "40"]),
+    ("train mini-resnet --set n=1 --steps 1 --seeds {} --out seeds-{}", ["100", "1000"]),
+    ("runs seeds-{} --format csv", ["100", "1000"]),
+    ("lesson lesson-{}.yaml --check", ["100", "1000"]),
     ("search --steps {}", ["10", "100"]),
 ];
 
@@ -141,6 +144,11 @@ fn live_view(model: &str, setup: &str, keys: &str) -> [f64; 2] {
 
 fn main() {
     let folder = tempfile::tempdir().unwrap();
+    for steps in [100, 1000] {
+        let step = |step| format!("  - {{do: set n={}, say: 'It has {{net().params}} parameters.'}}\n", step % 9 + 1);
+        let lesson = format!("steps:\n{}", (0..steps).map(step).collect::<String>());
+        std::fs::write(folder.path().join(format!("lesson-{steps}.yaml")), lesson).unwrap();
+    }
     println!("| Command | Usual | ms | Larger | ms |\n|---|---|---|---|---|");
     for (line, [usual, larger]) in COMMANDS {
         let [short, long] = [usual, larger].map(|value| command(&line.replace("{}", value), folder.path()));

@@ -19,25 +19,23 @@ fn lines(state: &State, course: &Course, width: u16) -> Vec<Line<'static>> {
         Some(Err(_)) => ("The explorer has moved on from this step. `\\` sets it up again.".to_owned(), FAINT),
         _ => (course.answer.clone(), GOOD),
     };
-    let mistake =
-        course.mistake.as_ref().map(|mistake| (mistake.to_string().lines().next().unwrap_or_default().to_owned(), BAD));
-    let paragraphs =
-        [(course.text.clone(), PLAIN), mistake.unwrap_or(below)].into_iter().filter(|(text, _)| !text.is_empty());
-    let mut is_in_key = false;
-    let mut line = |text: &str, style| {
-        // A command may be split over two lines.
-        let line = with_keys(&format!("{}{text}", if is_in_key { "`" } else { "" }), style);
-        is_in_key ^= text.matches('`').count() % 2 == 1;
-        line
+    let (below, style) = match &course.mistake {
+        Some(mistake) => (mistake.to_string().lines().next().unwrap_or_default().to_owned(), BAD),
+        None => below,
     };
-    paragraphs
-        .flat_map(|(text, style)| {
-            textwrap::wrap(&text, usize::from(width.clamp(1, MEASURE)))
-                .iter()
-                .map(|text| line(text, style))
-                .collect::<Vec<_>>()
-        })
-        .collect()
+    let mut lines = Vec::new();
+    // A command may be split over two lines.
+    let mut is_in_key = false;
+    for (paragraph, style) in [(&course.text, PLAIN), (&below, style)] {
+        if paragraph.is_empty() {
+            continue;
+        }
+        for text in textwrap::wrap(paragraph, usize::from(width.clamp(1, MEASURE))) {
+            lines.push(with_keys(&format!("{}{text}", if is_in_key { "`" } else { "" }), style));
+            is_in_key ^= text.matches('`').count() % 2 == 1;
+        }
+    }
+    lines
 }
 
 pub fn height(state: &State, area: Rect) -> u16 {

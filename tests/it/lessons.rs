@@ -35,6 +35,19 @@ fn a_steps_text_keeps_the_numbers_of_its_set_up() {
 }
 
 #[test]
+fn a_step_is_the_same_however_the_learner_came_to_it() {
+    let steps = "steps: [{do: set n=1, say: A}, {do: toggle residual, say: B}, {do: toggle bn, say: C}]";
+    let lesson = Lesson::parse("toggles", &cnn_tui::yaml::File::built_in("toggles.yaml", steps)).unwrap();
+    let mut state = crate::screens::opened("mini-resnet");
+    state.begin_lesson(lesson.into(), 0);
+    for keys in ["]]", "\\", "[[]]", "r:open lenet5\r\\", "[]"] {
+        crate::screens::press(&mut state, keys);
+        let [residual, norm, ..] = state.bench.shown.network.toggles;
+        assert!(state.bench.shown.title() == "mini-resnet" && !residual.on && !norm.on, "after {keys:?}");
+    }
+}
+
+#[test]
 fn a_broken_lesson_gets_the_message_that_a_broken_preset_would() {
     let scratch = Scratch::new();
     let steps = [
