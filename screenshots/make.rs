@@ -69,6 +69,8 @@ fn open(arguments: &str, columns: u16, rows: u16) -> Result<Pty> {
     let mut command = CommandBuilder::new(std::env::current_exe()?);
     command.args(arguments.split_whitespace());
     command.env_clear();
+    // So that no picture offers the user's own runs, and none of these joins them.
+    command.env("XDG_STATE_HOME", Path::new(env!("CARGO_MANIFEST_DIR")).join("target/screenshots-state"));
     for (name, value) in [(AS_PROGRAM, "1"), ("TERM", "xterm"), ("COLORTERM", "truecolor"), ("LANG", "C.UTF-8")] {
         command.env(name, value);
     }
