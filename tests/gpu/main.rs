@@ -169,7 +169,10 @@ fn a_fault_at_any_launch_is_a_message() {
 fn a_fault_leaves_the_rest_of_a_sweep_alive() {
     let server = Server::new(&AMPERE, "8000").faulting_at(20);
     let output = server.output("small.yaml --batch 4 --optimizer sgd --steps 5 --device cuda --seeds 2");
-    assert_eq!(runs(&output).iter().map(|run| &run["status"]).collect_vec(), ["failed", "finished"]);
+    assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains("error 700"));
+    let [second] = &runs(&output)[..] else { panic!("one run has a result") };
+    assert_eq!(second["status"], "finished");
+    assert_eq!(second["seed"], 2);
     assert_eq!(server.opened(), "00");
 }
 
