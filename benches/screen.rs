@@ -10,7 +10,7 @@ use cnn_tui::model::{Model, RunSpec};
 use cnn_tui::run::{Header, LayerStatistics, Record, Run, RunEvent, Snapshot, Status};
 use cnn_tui::runtime::{Arrangements, Mail, Runtime};
 use cnn_tui::schedule::Submission;
-use cnn_tui::ui::{self, Look};
+use cnn_tui::ui::{self, Capabilities};
 use crossterm::event::KeyCode;
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
@@ -114,13 +114,13 @@ fn explorer(n: usize, runs: usize, steps: usize) -> State {
 /// The median time of the slowest of the keys, with whatever `wait` waits for.
 fn view(state: &mut State, keys: &str, mut wait: impl FnMut(&mut State)) -> f64 {
     let mut terminal = Terminal::new(TestBackend::new(160, 48)).unwrap();
-    let look = Look { is_ascii: false, has_colour: true, has_true_colour: true };
+    let capabilities = Capabilities { is_ascii: false, has_colour: true, has_true_colour: true };
     let mut times = vec![Vec::new(); keys.len()];
     for (_, (nth, key)) in itertools::iproduct!(0..9, keys.chars().enumerate()) {
         times[nth].push(milliseconds(|| {
             press(state, key);
             wait(state);
-            terminal.draw(|frame| ui::draw(frame, state, look)).unwrap();
+            terminal.draw(|frame| ui::draw(frame, state, capabilities)).unwrap();
         }));
     }
     times.iter_mut().map(|times| *times.select_nth_unstable_by(4, f64::total_cmp).1).fold(0.0, f64::max)

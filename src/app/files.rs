@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use itertools::Itertools;
 
-use super::{Effect, Entry, Output, Pane, State, View};
+use super::{Effect, ListedRun, Output, Pane, State, View};
 use crate::model::ExportFormat;
 use crate::report::evaluation::Matrix;
 use crate::report::layers::{Cells, Column};
@@ -41,7 +41,7 @@ fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-fn weights_of(entry: &Entry) -> Result<Output> {
+fn weights_of(entry: &ListedRun) -> Result<Output> {
     ensure!(!entry.run.has_diverged(), "the run diverged, so it has no weights worth saving");
     Ok(Output::Weights { id: entry.id, run: entry.submission()?.run, folder: entry.run.folder.clone() })
 }

@@ -30,7 +30,7 @@ pub use lesson::{Course, Lesson};
 pub use memento::Memento;
 pub use options::OptionRow;
 pub use popup::Popup;
-pub use runs::{Entry, Runs};
+pub use runs::{ListedRun, Runs};
 pub use views::{Outline, Side, Views};
 pub use workbench::{Shown, Workbench};
 
@@ -87,6 +87,6 @@ impl State {
 
     /// Whether a file or a data set is being read, or a run of this program's is training.
     pub fn is_busy(&self) -> bool {
-        self.bench.is_waiting() || self.runs.entries().iter().any(Entry::is_training)
+        self.bench.is_waiting() || self.runs.entries().iter().any(ListedRun::is_training)
     }
 }

@@ -14,7 +14,7 @@ use crate::run::{self, KEPT_AFTER_SECONDS, Row, Run, RunEvent, RunId, Status};
 use crate::schedule::Submission;
 use crate::text;
 
-pub struct Entry {
+pub struct ListedRun {
     pub id: RunId,
     pub run: Run,
     /// Or why its model cannot be opened from here.
@@ -34,7 +34,7 @@ pub struct Entry {
 
 #[derive(Default)]
 pub struct Runs {
-    entries: Vec<Entry>,
+    entries: Vec<ListedRun>,
     rows: Vec<Row>,
     selected: Option<RunId>,
     /// The model on show.
@@ -49,7 +49,7 @@ pub struct Runs {
     pub(super) spared: Vec<RunId>,
 }
 
-impl Entry {
+impl ListedRun {
     fn new(id: RunId, run: Run, resolved: Result<Arc<Resolved>, String>) -> Self {
         let request = run.contents.request(&run.settings);
         Self {
@@ -107,11 +107,11 @@ impl Entry {
 }
 
 impl Runs {
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[ListedRun] {
         &self.entries
     }
 
-    pub(super) fn ids_where(&self, test: impl Fn(&Entry) -> bool) -> Vec<RunId> {
+    pub(super) fn ids_where(&self, test: impl Fn(&ListedRun) -> bool) -> Vec<RunId> {
         self.entries.iter().filter(|entry| test(entry)).map(|entry| entry.id).collect()
     }
 
@@ -126,7 +126,7 @@ impl Runs {
         for resolved in runs {
             let id = self.new_id();
             let save = self.unclaimed_save.take();
-            self.entries.push(Entry { save, ..Entry::new(id, resolved.run(), Ok(resolved)) });
+            self.entries.push(ListedRun { save, ..ListedRun::new(id, resolved.run(), Ok(resolved)) });
             ids.push(id);
         }
         if !ids.is_empty() {
@@ -138,7 +138,7 @@ impl Runs {
     pub(super) fn found(&mut self, found: Vec<Found>) {
         for Found { id, run, resolved, save, may_resume } in found {
             let is_followed = !may_resume || run.status.is_active();
-            self.entries.push(Entry { is_followed, may_resume, save, ..Entry::new(id, run, resolved) });
+            self.entries.push(ListedRun { is_followed, may_resume, save, ..ListedRun::new(id, run, resolved) });
             self.selected = self.selected.or(Some(id));
         }
         self.relabel();
@@ -153,11 +153,11 @@ impl Runs {
             let mut resolved = Resolved::clone(&entry.submission()?.run);
             resolved.contents.data = None;
             let run = Run { name: entry.run.name.take(), ..resolved.run() };
-            *entry = Entry {
+            *entry = ListedRun {
                 save: entry.save.take(),
                 is_hidden: entry.is_hidden,
                 first_request: entry.first_request,
-                ..Entry::new(id, run, Ok(Arc::new(resolved)))
+                ..ListedRun::new(id, run, Ok(Arc::new(resolved)))
             };
             if self.selected == Some(old) {
                 self.selected = Some(id);
@@ -169,7 +169,7 @@ impl Runs {
     }
 
     /// Changes some runs, and then works out what follows for them all.
-    pub(super) fn change(&mut self, ids: &[RunId], mut change: impl FnMut(&mut Entry)) {
+    pub(super) fn change(&mut self, ids: &[RunId], mut change: impl FnMut(&mut ListedRun)) {
         for entry in self.entries.iter_mut().filter(|entry| ids.contains(&entry.id)) {
             change(entry);
             entry.request = entry.run.contents.request(&entry.run.settings);
@@ -195,11 +195,11 @@ impl Runs {
     }
 
     /// The run that was asked for as `resolved` is, even if it has since been made longer.
-    pub fn find(&self, resolved: &Resolved) -> Option<&Entry> {
+    pub fn find(&self, resolved: &Resolved) -> Option<&ListedRun> {
         self.find_request(resolved.request())
     }
 
-    pub(super) fn find_request(&self, request: Digest) -> Option<&Entry> {
+    pub(super) fn find_request(&self, request: Digest) -> Option<&ListedRun> {
         let exact = self.entries.iter().find(|entry| entry.request == request);
         exact.or_else(|| self.entries.iter().find(|entry| entry.first_request == request))
     }
@@ -208,12 +208,12 @@ impl Runs {
         &self.rows
     }
 
-    pub fn members<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = &'a Entry> + Clone {
+    pub fn members<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = &'a ListedRun> + Clone {
         row.members.iter().map(|&index| &self.entries[index])
     }
 
     /// The run that stands for a row.
-    pub fn first_of(&self, row: &Row) -> &Entry {
+    pub fn first_of(&self, row: &Row) -> &ListedRun {
         &self.entries[row.members[0]]
     }
 
@@ -232,7 +232,7 @@ impl Runs {
         shown.map(|index| self.group(index)).collect()
     }
 
-    pub fn selected(&self) -> Option<&Entry> {
+    pub fn selected(&self) -> Option<&ListedRun> {
         self.entries.iter().find(|entry| Some(entry.id) == self.selected)
     }
 

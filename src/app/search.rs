@@ -3,13 +3,13 @@
 use anyhow::{Context, Error, Result};
 
 use super::views::CellsOnShow;
-use super::{Entry, Pane, State, View};
+use super::{ListedRun, Pane, State, View};
 use crate::graph::{Genotype, Space};
 use crate::model::{Model, Network, RunSpec, SEARCH_MODEL, Use};
 
 impl State {
     /// The search whose weights are on show: the selected one, or else the latest.
-    pub fn search_run(&self) -> Option<(&Entry, Space)> {
+    pub fn search_run(&self) -> Option<(&ListedRun, Space)> {
         let mut entries = self.runs.selected().into_iter().chain(self.runs.entries().iter().rev());
         entries.find_map(|entry| Some((entry, entry.run.space()?)))
     }

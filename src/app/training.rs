@@ -7,7 +7,7 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use itertools::Itertools;
 
 use super::workbench::Postponed;
-use super::{Effect, Entry, Pane, State, TerminalEffect, View};
+use super::{Effect, ListedRun, Pane, State, TerminalEffect, View};
 use crate::graph::Toggle;
 use crate::model::{Resolved, RunSpec};
 use crate::run::{Length, Run, RunEvent, RunId, Setting, Status};
@@ -106,7 +106,7 @@ impl State {
     }
 
     pub(super) fn pause_all(&mut self) {
-        let ids = self.runs.ids_where(Entry::is_training);
+        let ids = self.runs.ids_where(ListedRun::is_training);
         self.bench.postponed.clear();
         if !ids.is_empty() {
             self.runs.change(&ids, |entry| entry.run.status = Status::Stopped);
@@ -117,8 +117,8 @@ impl State {
 
     /// Trains the network on show if it has no run yet; otherwise pauses or resumes every run.
     pub(super) fn train_or_pause(&mut self) -> Result<()> {
-        let is_training = self.runs.entries().iter().any(Entry::is_training);
-        let paused = self.runs.ids_where(Entry::is_paused);
+        let is_training = self.runs.entries().iter().any(ListedRun::is_training);
+        let paused = self.runs.ids_where(ListedRun::is_paused);
         let own = self.bench.shown.trained.as_ref().ok().and_then(|trained| self.runs.find(trained));
         let has_run = own.is_some_and(|entry| entry.run.status != Status::Failed);
         let is_elsewhere = own.is_some_and(|entry| entry.is_followed && !entry.run.status.is_over());
@@ -140,7 +140,7 @@ impl State {
 
     /// The selected row's runs, which must be this program's own.
     fn own_selection(&self) -> Result<Vec<RunId>> {
-        if let Some(Entry { run, .. }) = self.runs.selected().filter(|entry| entry.is_followed) {
+        if let Some(ListedRun { run, .. }) = self.runs.selected().filter(|entry| entry.is_followed) {
             let folder = run.folder.clone().unwrap_or_default();
             ensure!(!run.status.is_active(), "another program is training this run, in {}", folder.display());
             bail!("this run belongs to its folder; carry it on with `cnn-tui train --resume {}`", folder.display());
@@ -199,7 +199,7 @@ impl State {
 
     pub(super) fn delete(&mut self, mut ids: Vec<RunId>) -> Result<()> {
         if self.bench.is_scripted {
-            let lost = self.runs.ids_where(Entry::would_be_lost);
+            let lost = self.runs.ids_where(ListedRun::would_be_lost);
             ids.retain(|id| !lost.contains(id));
         }
         self.let_go(&ids)?;
@@ -210,7 +210,7 @@ impl State {
 
     pub(super) fn detach(&mut self) -> Result<()> {
         ensure!(self.bench.postponed.is_empty(), "the data is still loading; press D again when the runs have begun");
-        let is_training = self.runs.entries().iter().any(Entry::is_training);
+        let is_training = self.runs.entries().iter().any(ListedRun::is_training);
         ensure!(is_training, "no run is training, so there is nothing to leave running; Space trains, and q quits");
         self.effects.push(Effect::Terminal(TerminalEffect::Detach));
         Ok(())

@@ -4,7 +4,7 @@ use anyhow::{Context, Error, Result, ensure};
 
 use super::options::{ModelOptions, SweepOptions, TrainingOptions, model_argument};
 use super::{Signalled, output, watching};
-use crate::app::{Action, Entry, State, View};
+use crate::app::{Action, ListedRun, State, View};
 use crate::model::{DEFAULT_MODEL, Use};
 use crate::run::DataSource;
 use crate::runtime::{Arrangements, Comeback, Runtime, found};
@@ -12,7 +12,7 @@ use crate::store::outputs::Outputs;
 use crate::store::{Listing, Naming, Root, StateFolder, list_runs};
 use crate::terminal::{self, Exit};
 use crate::text;
-use crate::ui::Look;
+use crate::ui::Capabilities;
 
 #[derive(clap::Args)]
 pub struct ScreenOptions {
@@ -31,8 +31,9 @@ impl ScreenOptions {
         let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let has_true_colour =
             std::env::var("COLORTERM").is_ok_and(|value| ["truecolor", "24bit"].contains(&value.as_str()));
-        let look = Look { is_ascii: self.ascii || !output::is_utf8_locale(), has_colour, has_true_colour };
-        let exit = terminal::explore(&mut state, look, arrangements, begin)?;
+        let capabilities =
+            Capabilities { is_ascii: self.ascii || !output::is_utf8_locale(), has_colour, has_true_colour };
+        let exit = terminal::explore(&mut state, capabilities, arrangements, begin)?;
         let advice = parting_words(&state, exit);
         if let Exit::Signal(signal) = exit {
             return Err(Error::msg(Signalled { signal, advice }));
@@ -45,7 +46,7 @@ impl ScreenOptions {
 }
 
 fn parting_words(state: &State, exit: Exit) -> Option<String> {
-    let is_unfinished = |entry: &&Entry| !entry.is_followed && entry.is_kept() && !entry.run.status.is_over();
+    let is_unfinished = |entry: &&ListedRun| !entry.is_followed && entry.is_kept() && !entry.run.status.is_over();
     let count = state.runs.entries().iter().filter(is_unfinished).count();
     let runs = text::counted(count, "unfinished run");
     match exit {

@@ -17,7 +17,7 @@ use crate::model::Model;
 use crate::run::RunEvent;
 use crate::runtime::{self, Arrangements, Mail, Message, Runtime};
 use crate::schedule::{News, Report};
-use crate::ui::Look;
+use crate::ui::Capabilities;
 
 /// Training alone redraws no faster than this, which keeps a slow connection responsive.
 const TRAINING_FRAME: Duration = Duration::from_millis(80);
@@ -71,7 +71,7 @@ pub fn check() -> Result<()> {
 /// Runs until the user quits or a signal comes, and then until the runs are safe.
 pub fn explore(
     state: &mut State,
-    look: Look,
+    capabilities: Capabilities,
     arrangements: Arrangements,
     begin: impl FnOnce(&mut Runtime, &State),
 ) -> Result<Exit> {
@@ -82,7 +82,7 @@ pub fn explore(
     begin(&mut runtime, state);
     let keyboard = Keyboard::default();
     keyboard.forward_signals(sender.clone())?;
-    let screen = Screen::enter(look)?;
+    let screen = Screen::enter(capabilities)?;
     keyboard.forward_keys(sender);
     let mut explorer = Explorer { state, runtime, screen, keyboard };
     // Only writing to the terminal can fail, and it does so when the connection has dropped.

@@ -12,12 +12,12 @@ use ratatui::backend::CrosstermBackend;
 use rustix::process::{Signal, getpid, kill_current_process_group, kill_process};
 
 use crate::app::State;
-use crate::ui::{self, Look};
+use crate::ui::{self, Capabilities};
 
 pub struct Screen {
     /// Never dropped: ratatui would print an error, and so panic, on a terminal that has gone.
     terminal: std::mem::ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
-    look: Look,
+    capabilities: Capabilities,
 }
 
 fn restore() {
@@ -28,7 +28,7 @@ fn restore() {
 }
 
 impl Screen {
-    pub fn enter(look: Look) -> std::io::Result<Self> {
+    pub fn enter(capabilities: Capabilities) -> std::io::Result<Self> {
         let report = std::panic::take_hook();
         let owner = std::thread::current().id();
         // Another thread's panic is caught and shown as a message, so it must not write on the live screen.
@@ -39,7 +39,7 @@ impl Screen {
             }
         }));
         let terminal = Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(1 << 16, stdout())))?;
-        let mut screen = Self { terminal: std::mem::ManuallyDrop::new(terminal), look };
+        let mut screen = Self { terminal: std::mem::ManuallyDrop::new(terminal), capabilities };
         screen.reenter()?;
         Ok(screen)
     }
@@ -65,7 +65,7 @@ impl Screen {
     }
 
     pub fn draw(&mut self, state: &State) -> std::io::Result<()> {
-        self.terminal.draw(|frame| ui::draw(frame, state, self.look)).map(drop)
+        self.terminal.draw(|frame| ui::draw(frame, state, self.capabilities)).map(drop)
     }
 }
 

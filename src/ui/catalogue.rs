@@ -6,7 +6,7 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 use unicode_width::UnicodeWidthStr;
 
-use super::look::{BOLD, FAINT, Look};
+use super::look::{BOLD, Capabilities, FAINT};
 use super::pane::{frame, highlight, put, put_all, scrollbar, window, wrapped};
 use super::plot::{self, Marks};
 use crate::app::{Pane, State};
@@ -37,7 +37,7 @@ pub fn draw_list(entries: &[&Entry], selected: usize, numbers: Numbers, inner: R
     scrollbar(&shown, entries.len(), body, buffer);
 }
 
-pub fn draw_overview(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
+pub fn draw_overview(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let plot = state.plot(Pane::Overview, 0);
     let inner = frame(
         &text::capitalised(&plot.title),
@@ -46,5 +46,11 @@ pub fn draw_overview(state: &State, area: Rect, look: Look, buffer: &mut Buffer)
         area,
         buffer,
     );
-    plot::draw(&plot, Marks { selected: Some(state.views.catalogue.selected), cursor: None }, inner, look, buffer);
+    plot::draw(
+        &plot,
+        Marks { selected: Some(state.views.catalogue.selected), cursor: None },
+        inner,
+        capabilities,
+        buffer,
+    );
 }

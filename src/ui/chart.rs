@@ -6,10 +6,10 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::look::{self, BAD, BOLD, FAINT, Look, PLAIN};
+use super::look::{self, BAD, BOLD, Capabilities, FAINT, PLAIN};
 use super::pane::{clip, frame, placeholder, put, put_all, window, wrapped};
 use super::plot::{self, Marks};
-use crate::app::{Entry, Pane, State, View};
+use crate::app::{ListedRun, Pane, State, View};
 use crate::report::charts::{Along, Smoothing};
 use crate::report::numbers::duration;
 use crate::report::plot::{Plot, Unit};
@@ -18,7 +18,7 @@ use crate::report::table::{Align, padded};
 use crate::run::Status;
 use crate::text::{self, figure};
 
-pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
+pub fn draw(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let plot = state.plot(Pane::Chart, usize::from(area.width) * 2);
     let cursor = state.views.curves.cursor.map(|fraction| plot.x.value_at(fraction));
     let at_cursor = cursor.map(|x| {
@@ -58,7 +58,7 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
         &plot,
         Marks { selected: state.runs.selected_row(), cursor: state.views.curves.cursor },
         inner,
-        look,
+        capabilities,
         buffer,
     );
 }
@@ -105,7 +105,7 @@ fn title(state: &State, plot: &Plot) -> String {
         }
 }
 
-pub fn progress(entry: &Entry) -> String {
+pub fn progress(entry: &ListedRun) -> String {
     let metrics = &entry.run.metrics;
     let standing = match entry.run.status {
         Status::Running if !entry.is_followed => match metrics.speed() {

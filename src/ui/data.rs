@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use super::inside::{class_name, open};
-use super::look::{BAD, BOLD, FAINT, GOOD, Look, PLAIN, SELECTED};
+use super::look::{BAD, BOLD, Capabilities, FAINT, GOOD, PLAIN, SELECTED};
 use super::pane::{clip, placeholder, put, scrolled};
 use super::picture::{self, Grid};
 use crate::app::{Pane, State};
@@ -19,7 +19,7 @@ use crate::run::{Inspection, Survey};
 const MOST_LISTED: usize = 200;
 const BLOWN_UP: &str = "its scores are not finite, so it predicts nothing";
 
-pub fn draw_gallery(state: &State, pane: Pane, area: Rect, look: Look, buffer: &mut Buffer) {
+pub fn draw_gallery(state: &State, pane: Pane, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let titles = |found: &Inspection| {
         [
             if pane == Pane::Samples { "Samples: label, then prediction" } else { "Worst mistakes" }.to_owned(),
@@ -51,7 +51,7 @@ pub fn draw_gallery(state: &State, pane: Pane, area: Rect, look: Look, buffer: &
     {
         let sample = &samples[index];
         let width = usize::from(place.width);
-        picture::draw(&Picture::photo(&sample.picture).resized(grid.size), place, look, buffer);
+        picture::draw(&Picture::photo(&sample.picture).resized(grid.size), place, capabilities, buffer);
         let (class, probability) = sample.top[0];
         let label = sample.label.map(|label| class_name(found, label)).unwrap_or_default();
         let (mark, style) = if sample.label == Some(class) { ('✓', GOOD) } else { ('✗', BAD) };

@@ -7,7 +7,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::look::{self, BAD, FAINT, Look, PLAIN};
+use super::look::{self, BAD, Capabilities, FAINT, PLAIN};
 use super::pane::{clip, frame, highlight, labelled, placeholder, scrolled};
 use super::plot::{self, Marks};
 use crate::app::{Pane, State};
@@ -17,12 +17,12 @@ use crate::text;
 
 const MOST_LINES: usize = 100;
 
-pub fn draw(state: &State, measure: Measure, area: Rect, look: Look, buffer: &mut Buffer) {
+pub fn draw(state: &State, measure: Measure, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let pane = [Pane::Gradient, Pane::Spread, Pane::Dead][measure as usize];
     let plot = state.plot(pane, 0);
     let inner = frame(&text::capitalised(&plot.title), "by layer", state.focus.pane == pane, area, buffer);
     if !state.runs.entries().is_empty() {
-        plot::draw(&plot, Marks { selected: state.runs.selected_row(), cursor: None }, inner, look, buffer);
+        plot::draw(&plot, Marks { selected: state.runs.selected_row(), cursor: None }, inner, capabilities, buffer);
     }
 }
 

@@ -7,12 +7,18 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Clear, Widget};
 use tui_input::Input;
 
-use super::look::{ACCENT, BAD, FAINT, GOOD, Look, PLAIN};
+use super::look::{ACCENT, BAD, Capabilities, FAINT, GOOD, PLAIN};
 use super::pane::{clip, frame, put, put_all, with_keys, wrapped};
 use crate::app::{Popup, State, keys};
 
 /// Gives the cursor's place while a command is being typed.
-pub fn draw(state: &State, body: Rect, area: Rect, look: Look, buffer: &mut Buffer) -> Option<Position> {
+pub fn draw(
+    state: &State,
+    body: Rect,
+    area: Rect,
+    capabilities: Capabilities,
+    buffer: &mut Buffer,
+) -> Option<Position> {
     let area = area.inner(Margin::new(1, 0));
     if let Some(Popup::Line { input, .. }) = &state.popup {
         let completions = state.completions(input.value()).iter().map(|word| word.trim_end()).join("  ");
@@ -41,8 +47,9 @@ pub fn draw(state: &State, body: Rect, area: Rect, look: Look, buffer: &mut Buff
         }
         (None, None) => {
             // Drawn in ASCII, arrows would read as the keys `<`, `>`, `^` and `v`.
-            let letters =
-                [("`←`", "`h`"), ("`→`", "`l`"), ("`↑`", "`k`"), ("`↓`", "`j`")].into_iter().filter(|_| look.is_ascii);
+            let letters = [("`←`", "`h`"), ("`→`", "`l`"), ("`↑`", "`k`"), ("`↓`", "`j`")]
+                .into_iter()
+                .filter(|_| capabilities.is_ascii);
             let hint = letters.fold(state.hint(), |hint, (arrow, letter)| hint.replace(arrow, letter));
             put(with_keys(&hint, PLAIN.italic()), area, 0, buffer)
         }

@@ -5,7 +5,7 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use super::look::{BAD, BAR, BOLD, FAINT, GOOD, Look, PLAIN};
+use super::look::{BAD, BAR, BOLD, Capabilities, FAINT, GOOD, PLAIN};
 use super::pane::{clip, clip_start, frame, placeholder, put, put_all, wrapped};
 use super::picture::{self, Grid};
 use crate::app::{Pane, State};
@@ -74,7 +74,7 @@ fn seen<'a>(state: &State, found: &'a Inspection, inner: Rect, buffer: &mut Buff
     found.layer.as_ref().ok()
 }
 
-pub fn draw_image(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
+pub fn draw_image(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let titles = |found: &Inspection| {
         [
             found.image.label.map_or("Your photo".to_owned(), |_| format!("Image {}", found.image.index + 1)),
@@ -104,8 +104,8 @@ pub fn draw_image(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
         }
         None => shown.clone(),
     };
-    picture::draw(&framed, left, look, buffer);
-    picture::draw(&shown.with_evidence(&found.evidence.1), middle, look, buffer);
+    picture::draw(&framed, left, capabilities, buffer);
+    picture::draw(&shown.with_evidence(&found.evidence.1), middle, capabilities, buffer);
     let field = field.map_or("field unknown".to_owned(), |field| format!("field {}", sides(field.size)));
     let captions = if width >= 22 {
         [format!("receptive {field}"), found.evidence.0.to_owned()]
@@ -141,7 +141,7 @@ pub fn draw_image(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     put_all(truth.into_iter().chain(guesses.map(class)), right, buffer);
 }
 
-pub fn draw_maps(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
+pub fn draw_maps(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let titles = |found: &Inspection| match &found.layer {
         Ok(layer) => [
             format!("Maps of {}", layer_title(state, found, layer.id, usize::from(area.width) / 2)),
@@ -170,15 +170,20 @@ pub fn draw_maps(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
             0,
             buffer,
         );
-        return picture::draw(&values.resized(Picture::fit(values.size, picture::room(room))), room, look, buffer);
+        return picture::draw(
+            &values.resized(Picture::fit(values.size, picture::room(room))),
+            room,
+            capabilities,
+            buffer,
+        );
     }
     let grid = Grid::fitting(inner, [height, width], channels, 32, [0, 0]);
     for (channel, place) in grid.places(channels, state.views.inside.maps_scroll, buffer) {
-        picture::draw(&Picture::map(maps, channel, has_negatives).resized(grid.size), place, look, buffer);
+        picture::draw(&Picture::map(maps, channel, has_negatives).resized(grid.size), place, capabilities, buffer);
     }
 }
 
-pub fn draw_filters(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
+pub fn draw_filters(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let titles = |found: &Inspection| match found.layer.as_ref().ok().and_then(|layer| layer.filters.as_ref()) {
         Some((layer, filters)) => {
             let key = if filters[0].shape[0] == 3 { "in colour" } else { "blue −, orange +" };
@@ -199,6 +204,6 @@ pub fn draw_filters(state: &State, area: Rect, look: Look, buffer: &mut Buffer) 
         .max(1);
     let grid = Grid::fitting(inner, Picture::filter(&filters[0], most_kernels).size, filters.len(), 15, [0, 0]);
     for (index, place) in grid.places(filters.len(), state.views.inside.filters_scroll, buffer) {
-        picture::draw(&Picture::filter(&filters[index], most_kernels).resized(grid.size), place, look, buffer);
+        picture::draw(&Picture::filter(&filters[index], most_kernels).resized(grid.size), place, capabilities, buffer);
     }
 }

@@ -7,7 +7,7 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 
-use super::look::{ACCENT, BOLD, FAINT, Look, PLAIN, SELECTED};
+use super::look::{ACCENT, BOLD, Capabilities, FAINT, PLAIN, SELECTED};
 use super::pane::{frame, put, put_all, window, wrapped};
 use super::picture;
 use crate::app::{Pane, State};
@@ -21,7 +21,7 @@ const WINDOW: Rgb = [1.0, 0.85, 0.1];
 /// One of a grid's cells: its value if it is known yet, its colour, and whether it is being worked on.
 type Cell = (Option<f32>, Rgb, bool);
 
-pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
+pub fn draw(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let lab = &state.views.lab.lab;
     let settings = format!(
         "stride {}, padding {}, dilation {}",
@@ -60,7 +60,7 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     };
     // The two grids' cells are of one size.
     let tallest = (usize::from(input.height.saturating_sub(1)) / padded[0]).clamp(1, 3);
-    grid(&format!("input {height}×{width}"), padded, tallest, &pixel, input, look, buffer);
+    grid(&format!("input {height}×{width}"), padded, tallest, &pixel, input, capabilities, buffer);
     let outputs = (0..lab.positions()).map(|position| lab.output(position)).collect_vec();
     let scale = largest(&outputs);
     let has_negatives = outputs.iter().any(|&value| value < 0.0);
@@ -75,7 +75,7 @@ pub fn draw(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
     };
     let size = size_sum(&lab.window, 0, height, rows);
     let title = if usize::from(output.width) < size.chars().count() + 7 { size } else { format!("output {size}") };
-    grid(&title, [rows, columns], tallest, &result, output, look, buffer);
+    grid(&title, [rows, columns], tallest, &result, output, capabilities, buffer);
     draw_sum(lab, sum, buffer);
 }
 
@@ -86,7 +86,7 @@ fn grid(
     tallest: usize,
     cell: &dyn Fn(usize, usize) -> Cell,
     area: Rect,
-    look: Look,
+    capabilities: Capabilities,
     buffer: &mut Buffer,
 ) {
     put(Line::styled(title.to_owned(), BOLD), area, 0, buffer);
@@ -102,14 +102,14 @@ fn grid(
     let wide = (usize::from(area.width) / size[1]).min((2 * tall).max(least).max(4));
     if tall == 0 || wide < least {
         let colours = Picture::from_fn(size, |y, x| if cell(y, x).2 { WINDOW } else { cell(y, x).1 });
-        return picture::draw(&colours.resized(Picture::fit(size, picture::room(area))), area, look, buffer);
+        return picture::draw(&colours.resized(Picture::fit(size, picture::room(area))), area, capabilities, buffer);
     }
     for (y, x, (value, colour, is_marked)) in cells {
         let place = Rect::new(area.x + (x * wide) as u16, area.y + (y * tall) as u16, wide as u16, tall as u16);
         let colour = if is_marked { WINDOW } else { colour };
-        let style = match (look.has_colour, is_marked) {
+        let style = match (capabilities.has_colour, is_marked) {
             (true, _) => Style::new()
-                .bg(picture::colour(colour, look))
+                .bg(picture::colour(colour, capabilities))
                 .fg(Color::Indexed(if brightness(colour) > 0.5 { 16 } else { 231 })),
             (false, true) => SELECTED,
             (false, false) => PLAIN,

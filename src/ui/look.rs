@@ -19,7 +19,7 @@ pub const SELECTED: Style = Style::new().add_modifier(Modifier::REVERSED);
 
 /// What the terminal can show.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Look {
+pub struct Capabilities {
     pub is_ascii: bool,
     pub has_colour: bool,
     pub has_true_colour: bool,
@@ -50,7 +50,7 @@ pub fn of_layer(op: &Op) -> Style {
     }
 }
 
-impl Look {
+impl Capabilities {
     /// Takes out of a finished frame whatever the terminal cannot show, so that no pane has to think of it.
     pub(super) fn apply(self, buffer: &mut Buffer) {
         let is_digit = |cell: &Cell| cell.symbol().starts_with(|symbol: char| symbol.is_ascii_digit());

@@ -22,7 +22,7 @@ mod search;
 mod table;
 mod tree;
 
-pub use look::Look;
+pub use look::Capabilities;
 use ratatui::Frame;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length, Percentage};
@@ -34,7 +34,7 @@ use crate::report::charts::Measure;
 
 const SMALLEST: (u16, u16) = (40, 12);
 
-pub fn draw(frame: &mut Frame<'_>, state: &State, look: Look) {
+pub fn draw(frame: &mut Frame<'_>, state: &State, capabilities: Capabilities) {
     let area = frame.area();
     let buffer = frame.buffer_mut();
     let mut cursor = None;
@@ -62,41 +62,42 @@ pub fn draw(frame: &mut Frame<'_>, state: &State, look: Look) {
             *area = chart::draw_names(state, *area, buffer);
         }
         for (pane, area) in panes {
-            draw_pane(state, pane, area, look, buffer);
+            draw_pane(state, pane, area, capabilities, buffer);
         }
-        cursor = popups::draw(state, lesson.union(body), buffer).or(footer::draw(state, body, bottom, look, buffer));
+        cursor =
+            popups::draw(state, lesson.union(body), buffer).or(footer::draw(state, body, bottom, capabilities, buffer));
     }
-    look.apply(buffer);
+    capabilities.apply(buffer);
     if let Some(position) = cursor {
         frame.set_cursor_position(position);
     }
 }
 
-fn draw_pane(state: &State, pane: Pane, area: Rect, look: Look, buffer: &mut Buffer) {
+fn draw_pane(state: &State, pane: Pane, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     match pane {
         Pane::Tree => tree::draw(state, area, buffer),
         Pane::Table => table::draw(state, area, buffer),
         Pane::Detail => detail::draw(state, area, buffer),
-        Pane::Chart => chart::draw(state, area, look, buffer),
+        Pane::Chart => chart::draw(state, area, capabilities, buffer),
         Pane::Runs => runs::draw(state, area, buffer),
-        Pane::Scatter => runs::draw_scatter(state, area, look, buffer),
-        Pane::Gradient => diagnose::draw(state, Measure::Gradient, area, look, buffer),
-        Pane::Spread => diagnose::draw(state, Measure::Spread, area, look, buffer),
-        Pane::Dead => diagnose::draw(state, Measure::Dead, area, look, buffer),
+        Pane::Scatter => runs::draw_scatter(state, area, capabilities, buffer),
+        Pane::Gradient => diagnose::draw(state, Measure::Gradient, area, capabilities, buffer),
+        Pane::Spread => diagnose::draw(state, Measure::Spread, area, capabilities, buffer),
+        Pane::Dead => diagnose::draw(state, Measure::Dead, area, capabilities, buffer),
         Pane::Readings => diagnose::draw_readings(state, area, buffer),
-        Pane::Image => inside::draw_image(state, area, look, buffer),
-        Pane::Maps => inside::draw_maps(state, area, look, buffer),
-        Pane::Filters => inside::draw_filters(state, area, look, buffer),
-        Pane::Samples | Pane::Mistakes => data::draw_gallery(state, pane, area, look, buffer),
+        Pane::Image => inside::draw_image(state, area, capabilities, buffer),
+        Pane::Maps => inside::draw_maps(state, area, capabilities, buffer),
+        Pane::Filters => inside::draw_filters(state, area, capabilities, buffer),
+        Pane::Samples | Pane::Mistakes => data::draw_gallery(state, pane, area, capabilities, buffer),
         Pane::Confusion => data::draw_confusion(state, area, buffer),
-        Pane::Convolution => lab::draw(state, area, look, buffer),
+        Pane::Convolution => lab::draw(state, area, capabilities, buffer),
         Pane::Wiring => lab::draw_wiring(state, area, buffer),
-        Pane::Weights => search::draw_weights(state, area, look, buffer),
+        Pane::Weights => search::draw_weights(state, area, capabilities, buffer),
         Pane::Cells => search::draw_cells(state, area, buffer),
-        Pane::Losses => search::draw_losses(state, area, look, buffer),
+        Pane::Losses => search::draw_losses(state, area, capabilities, buffer),
         Pane::Stages => compare::draw(state, area, buffer),
         Pane::Presets => catalogue::draw(state, area, buffer),
-        Pane::Overview => catalogue::draw_overview(state, area, look, buffer),
+        Pane::Overview => catalogue::draw_overview(state, area, capabilities, buffer),
     }
 }
 

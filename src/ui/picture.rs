@@ -4,16 +4,16 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect};
 use ratatui::style::Color;
 
-use super::look::Look;
+use super::look::Capabilities;
 use crate::report::picture::{Picture, Rgb, brightness};
 
 const SHADES: &[u8] = b" .:-=+*#%@";
 /// The levels of the 256-colour palette's cube.
 const LEVELS: [u8; 6] = [0, 95, 135, 175, 215, 255];
 
-pub fn colour(rgb: Rgb, look: Look) -> Color {
+pub fn colour(rgb: Rgb, capabilities: Capabilities) -> Color {
     let parts = rgb.map(|part| (part * 255.0).round() as u8);
-    if look.has_true_colour {
+    if capabilities.has_true_colour {
         return Color::Rgb(parts[0], parts[1], parts[2]);
     }
     let distance = |other: [u8; 3]| parts.iter().zip(other).map(|(&a, b)| u32::from(a.abs_diff(b)).pow(2)).sum::<u32>();
@@ -34,7 +34,7 @@ pub fn cells(at: Position, [height, width]: [usize; 2]) -> Rect {
 }
 
 /// Draws at the area's corner, cut off at its edges.
-pub fn draw(picture: &Picture, area: Rect, look: Look, buffer: &mut Buffer) {
+pub fn draw(picture: &Picture, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     for position in cells(area.as_position(), picture.size).intersection(area).intersection(buffer.area).positions() {
         let y = 2 * usize::from(position.y - area.y);
         let x = usize::from(position.x - area.x);
@@ -42,10 +42,10 @@ pub fn draw(picture: &Picture, area: Rect, look: Look, buffer: &mut Buffer) {
         let bottom = (y + 1 < picture.size[0]).then(|| picture.at(y + 1, x));
         let cell = &mut buffer[position];
         cell.reset();
-        if look.has_colour && !look.is_ascii {
+        if capabilities.has_colour && !capabilities.is_ascii {
             cell.set_char('▀')
-                .set_fg(colour(top, look))
-                .set_bg(bottom.map_or(Color::Reset, |bottom| colour(bottom, look)));
+                .set_fg(colour(top, capabilities))
+                .set_bg(bottom.map_or(Color::Reset, |bottom| colour(bottom, capabilities)));
         } else {
             let shade = (brightness(top) + brightness(bottom.unwrap_or(top))) / 2.0;
             cell.set_char(SHADES[((shade * SHADES.len() as f32) as usize).min(SHADES.len() - 1)].into());

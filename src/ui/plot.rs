@@ -8,7 +8,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use unicode_width::UnicodeWidthStr;
 
-use super::look::{self, FAINT, Look, SELECTED};
+use super::look::{self, Capabilities, FAINT, SELECTED};
 use crate::report::plot::{Curve, EndLabel, Plot, stacked};
 
 /// The bit of each of a braille cell's dots, by row and column.
@@ -26,13 +26,13 @@ pub struct Marks {
 struct Canvas<'a> {
     plot: &'a Plot,
     area: Rect,
-    look: Look,
+    capabilities: Capabilities,
     buffer: &'a mut Buffer,
     /// Cells that hold text, which nothing may cover.
     taken: HashSet<(u16, u16)>,
 }
 
-pub fn draw(plot: &Plot, marks: Marks, area: Rect, look: Look, buffer: &mut Buffer) {
+pub fn draw(plot: &Plot, marks: Marks, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let height = area.height.saturating_sub(1);
     let y_ticks = plot
         .y
@@ -46,7 +46,7 @@ pub fn draw(plot: &Plot, marks: Marks, area: Rect, look: Look, buffer: &mut Buff
     }
     // Two cells on the right are kept for the tags of curves that reach the end.
     let field = Rect { x: area.x + gutter + 1, y: area.y, width: area.width - gutter - 3, height };
-    let mut canvas = Canvas { plot, area: field, look, buffer, taken: HashSet::new() };
+    let mut canvas = Canvas { plot, area: field, capabilities, buffer, taken: HashSet::new() };
     canvas.axes(&y_ticks, area);
     if let Some(cursor) = marks.cursor {
         let (x, _) = canvas.cell([cursor, 0.0]);
@@ -127,7 +127,7 @@ impl Canvas<'_> {
             .filter(|_| is_same);
         let dots = char::from_u32(0x2800 + u32::from(old.unwrap_or(0) | DOTS[y as usize % 4][x as usize % 2]));
         cell.reset();
-        cell.set_char(dots.filter(|_| !self.look.is_ascii).unwrap_or(mark)).set_style(style);
+        cell.set_char(dots.filter(|_| !self.capabilities.is_ascii).unwrap_or(mark)).set_style(style);
     }
 
     fn segment(&mut self, from: (i32, i32), to: (i32, i32), mark: char, style: Style) {

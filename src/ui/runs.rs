@@ -6,7 +6,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::look::{self, BAD, BOLD, FAINT, Look, PLAIN};
+use super::look::{self, BAD, BOLD, Capabilities, FAINT, PLAIN};
 use super::pane::{clip, frame, highlight, placeholder, put, scrollbar, window};
 use super::plot::{self, Marks};
 use crate::app::{Pane, Runs, State};
@@ -97,12 +97,12 @@ fn status(runs: &Runs, row: &Row) -> String {
     }
 }
 
-pub fn draw_scatter(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
+pub fn draw_scatter(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let plot = state.plot(Pane::Scatter, 0);
     let inner =
         frame(&text::capitalised(&plot.title), "t changes the cost", state.focus.pane == Pane::Scatter, area, buffer);
     if plot.curves.iter().all(|curve| curve.points.is_empty()) {
         return placeholder("no run has been validated yet", inner, buffer);
     }
-    plot::draw(&plot, Marks { selected: state.runs.selected_row(), cursor: None }, inner, look, buffer);
+    plot::draw(&plot, Marks { selected: state.runs.selected_row(), cursor: None }, inner, capabilities, buffer);
 }

@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 
-use super::look::{BOLD, FAINT, Look, PLAIN, RAIL};
+use super::look::{BOLD, Capabilities, FAINT, PLAIN, RAIL};
 use super::pane::{clip, frame, placeholder, scrolled};
 use super::plot::{self, Marks};
 use super::{chart, picture};
@@ -18,7 +18,7 @@ use crate::report::picture::{brightness, heat};
 const IDLE: &str = "`A` starts a search";
 const LABEL: usize = 4;
 
-pub fn draw_weights(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
+pub fn draw_weights(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let search = state.search_run();
     let note = search.as_ref().map(|(entry, _)| chart::progress(entry)).unwrap_or_default();
     let inner =
@@ -42,7 +42,10 @@ pub fn draw_weights(state: &State, area: Rect, look: Look, buffer: &mut Buffer) 
         Line::styled(format!("{:LABEL$}{1}  {0:LABEL$}{1}", "", names.collect::<String>()), BOLD)
     };
     let rows = space.edges().enumerate().map(|(edge, _)| {
-        [0, 1].into_iter().flat_map(|kind| row(&space, &found.weights, kind, edge, width, look)).collect::<Line<'_>>()
+        [0, 1]
+            .into_iter()
+            .flat_map(|kind| row(&space, &found.weights, kind, edge, width, capabilities))
+            .collect::<Line<'_>>()
     });
     scrolled(
         [heading(0), heading(1)].into_iter().chain(rows).collect(),
@@ -53,7 +56,14 @@ pub fn draw_weights(state: &State, area: Rect, look: Look, buffer: &mut Buffer) 
 }
 
 /// One edge of one cell. The operation that the genotype keeps is starred.
-fn row(space: &Space, weights: &[f32], kind: usize, edge: usize, width: usize, look: Look) -> Vec<Span<'static>> {
+fn row(
+    space: &Space,
+    weights: &[f32],
+    kind: usize,
+    edge: usize,
+    width: usize,
+    capabilities: Capabilities,
+) -> Vec<Span<'static>> {
     let columns = space.operations.len();
     let (node, state) = space.edges().nth(edge).unwrap_or_default();
     let kept = space.strongest(weights)[kind].nodes[node - 2]
@@ -68,7 +78,11 @@ fn row(space: &Space, weights: &[f32], kind: usize, edge: usize, width: usize, l
         let colour = heat((weight - low) / (high - low).max(0.02));
         let is_kept = kept.as_ref() == Some(name);
         let ink = Color::Indexed(if brightness(colour) > 0.5 { 16 } else { 252 });
-        let style = if look.has_colour { Style::new().bg(picture::colour(colour, look)).fg(ink) } else { PLAIN };
+        let style = if capabilities.has_colour {
+            Style::new().bg(picture::colour(colour, capabilities)).fg(ink)
+        } else {
+            PLAIN
+        };
         Span::styled(
             format!("{:>width$}", format!("{}{:.0}", if is_kept { "*" } else { "" }, 100.0 * weight)),
             if is_kept { style.bold() } else { style },
@@ -117,7 +131,7 @@ pub fn draw_cells(state: &State, area: Rect, buffer: &mut Buffer) {
     );
 }
 
-pub fn draw_losses(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
+pub fn draw_losses(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let inner = frame(
         "Loss",
         "n: the network's half of the data, a: the architecture's",
@@ -126,9 +140,13 @@ pub fn draw_losses(state: &State, area: Rect, look: Look, buffer: &mut Buffer) {
         buffer,
     );
     match state.search_run() {
-        Some(_) => {
-            plot::draw(&state.plot(Pane::Losses, 2 * usize::from(inner.width)), Marks::default(), inner, look, buffer)
-        }
+        Some(_) => plot::draw(
+            &state.plot(Pane::Losses, 2 * usize::from(inner.width)),
+            Marks::default(),
+            inner,
+            capabilities,
+            buffer,
+        ),
         None => placeholder(IDLE, inner, buffer),
     }
 }

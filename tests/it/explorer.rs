@@ -58,9 +58,9 @@ fn no_keys_or_sizes_make_it_panic_or_hang() {
             *[(80, 24), (160, 48), (40, 12), (random.random_range(0..200), random.random_range(0..60))]
                 .choose(&mut random)
                 .unwrap();
-        let look = *[UNICODE, ASCII].choose(&mut random).unwrap();
-        let shown = screen(&state, columns, rows, look);
-        assert!(!shown.contains("internal error") && (shown.is_ascii() || !look.is_ascii), "{shown}");
+        let capabilities = *[UNICODE, ASCII].choose(&mut random).unwrap();
+        let shown = screen(&state, columns, rows, capabilities);
+        assert!(!shown.contains("internal error") && (shown.is_ascii() || !capabilities.is_ascii), "{shown}");
     }
     state.take_effects();
     state.update(Event::Key(crossterm::event::KeyEvent::new(

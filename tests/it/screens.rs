@@ -4,7 +4,7 @@ use cnn_tui::app::{Action, Direction, Effect, Event, Lesson, State};
 use cnn_tui::model::{Model, RunSpec};
 use cnn_tui::run::{Architecture, Header, LayerStatistics, Record, Run, RunEvent, Snapshot, Status, Validation};
 use cnn_tui::schedule::Submission;
-use cnn_tui::ui::{self, Look};
+use cnn_tui::ui::{self, Capabilities};
 use crossterm::event::KeyCode;
 use itertools::Itertools;
 use ratatui::Terminal;
@@ -13,8 +13,8 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::common::Scratch;
 
-pub const UNICODE: Look = Look { is_ascii: false, has_colour: true, has_true_colour: false };
-pub const ASCII: Look = Look { is_ascii: true, has_colour: false, has_true_colour: false };
+pub const UNICODE: Capabilities = Capabilities { is_ascii: false, has_colour: true, has_true_colour: false };
+pub const ASCII: Capabilities = Capabilities { is_ascii: true, has_colour: false, has_true_colour: false };
 
 pub fn opened(model: &str) -> State {
     let mut state = State::new(RunSpec::new(Model::open(model, None).unwrap())).unwrap();
@@ -32,9 +32,9 @@ pub fn press(state: &mut State, keys: &str) {
     keys.chars().for_each(|key| state.update(Event::Key(code(key).into())));
 }
 
-pub fn screen(state: &State, columns: u16, rows: u16, look: Look) -> String {
+pub fn screen(state: &State, columns: u16, rows: u16, capabilities: Capabilities) -> String {
     let mut terminal = Terminal::new(TestBackend::new(columns, rows)).unwrap();
-    terminal.draw(|frame| ui::draw(frame, state, look)).unwrap();
+    terminal.draw(|frame| ui::draw(frame, state, capabilities)).unwrap();
     let line = |cells: &[ratatui::buffer::Cell]| {
         let mut line = String::new();
         // A wide character covers the cell after it.
