@@ -200,7 +200,8 @@ impl Env {
 }
 
 fn substitute(yaml: &Yaml, mut value_of: impl FnMut(&str) -> Result<String>) -> Result<String> {
-    let (mut rest, mut text) = (yaml.scalar("text")?, String::new());
+    let mut rest = yaml.scalar("text")?;
+    let mut text = String::new();
     while let Some((before, after)) = rest.split_once('{') {
         let (expression, after) = after.split_once('}').ok_or_else(|| yaml.error("this `{` is never closed"))?;
         text.extend([before, &value_of(expression)?]);

@@ -77,6 +77,7 @@ pub(super) fn plan_within(
         Some(batch) => format!("a batch of {batch} would fit (--batch {batch})"),
         None => "no batch would fit, so use a smaller input or network".to_owned(),
     };
-    let (needed, free) = (text::bytes(need(&plan)), text::bytes(free));
+    let needed = text::bytes(need(&plan));
+    let free = text::bytes(free);
     bail!("a batch of {} needs about {needed} of memory, and {free} is free; {way_out}", setup.batch)
 }

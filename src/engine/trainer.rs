@@ -137,7 +137,8 @@ impl<K: Kernels> Engine for Trainer<K> {
             }
         }
         let Store { parameters, gradients, .. } = &mut self.store;
-        let (device, moments) = (self.kernels.device(), &mut self.moments);
+        let device = self.kernels.device();
+        let moments = &mut self.moments;
         self.kernels.accelerated(
             #[inline(always)]
             || optimize(device, settings, rate, number, parameters, moments, gradients),
@@ -146,7 +147,8 @@ impl<K: Kernels> Engine for Trainer<K> {
 
     fn infer(&mut self, images: &Images, picks: &[Pick]) -> Result<Vec<Vec<f32>>> {
         let _flush = FlushDenormals::new();
-        let (batch, maps) = (K::plan(&self.inference).batch, K::plan(&self.inference).outputs.clone());
+        let batch = K::plan(&self.inference).batch;
+        let maps = K::plan(&self.inference).outputs.clone();
         let mut kept = vec![Vec::new(); maps.len()];
         for picks in picks.chunks(batch) {
             self.kernels.feed(&self.inference, images, picks, Pass::default())?;

@@ -50,7 +50,7 @@ fn chosen(import: &Import, choices: &Choices) -> Result<(Imported, Toggles, usiz
 }
 
 /// The network, and what the user should know about it.
-pub(super) fn build(import: &Import, choices: &mut Choices, purpose: Use) -> Result<(preset::Network, Vec<String>)> {
+pub(super) fn build(import: &Import, choices: &mut Choices, purpose: Use) -> Result<(preset::Expansion, Vec<String>)> {
     // The loss takes a logit for each class, which is what asking for the classes gives.
     if let Some(own) = import.own_graph().filter(|_| purpose == Use::Training)
         && (own.output().dims() == [1] || (own.ends_in_sigmoid() && !own.ends_in_map()))
@@ -59,7 +59,7 @@ pub(super) fn build(import: &Import, choices: &mut Choices, purpose: Use) -> Res
     }
     let (Imported { graph, notes }, toggles, classes) = chosen(import, choices)?;
     let (graph, toggles) = graph.toggled(toggles).map_err(Error::msg)?;
-    Ok((preset::Network { graph, knobs: vec![], toggles, classes, recipe: Settings::default(), space: None }, notes))
+    Ok((preset::Expansion { graph, knobs: vec![], toggles, classes, recipe: Settings::default(), space: None }, notes))
 }
 
 pub(super) fn to_yaml(import: &Import, about: &About, choices: &Choices) -> Result<String> {

@@ -292,7 +292,7 @@ impl Model {
             choices.input = Some([data.channels, height, width]);
         }
 
-        let (preset::Network { graph, knobs, toggles, classes, mut recipe, space }, mut notes) = match &self.source {
+        let (preset::Expansion { graph, knobs, toggles, classes, mut recipe, space }, mut notes) = match &self.source {
             Source::Preset(preset) => (preset.build(&choices)?, vec![]),
             Source::Onnx(_, import) => imported::build(import, &mut choices, purpose)?,
         };

@@ -60,7 +60,7 @@ pub struct Choices {
 }
 
 #[derive(Debug, Clone)]
-pub struct Network {
+pub struct Expansion {
     pub graph: Graph,
     pub knobs: Vec<Knob>,
     pub toggles: [ToggleState; 4],
@@ -144,7 +144,7 @@ impl Preset {
         Ok(input(document, &self.values(choices)?.env(document)?, choices)?.chw())
     }
 
-    pub fn build(&self, choices: &Choices) -> anyhow::Result<Network> {
+    pub fn build(&self, choices: &Choices) -> anyhow::Result<Expansion> {
         let document = self.form(choices);
         let values = self.values(choices)?;
         let graph = values
@@ -155,7 +155,7 @@ impl Preset {
         // A knob's option may bring a recipe of its own, as a search does.
         let own_recipe = values.knobs.iter().filter_map(Knob::meaning).find(|meaning| meaning.get("train").is_some());
         let recipe = recipe(own_recipe.unwrap_or(document))?;
-        Ok(Network { graph, knobs: values.knobs, toggles, classes: values.classes, recipe, space })
+        Ok(Expansion { graph, knobs: values.knobs, toggles, classes: values.classes, recipe, space })
     }
 
     /// One file that gives this preset with `choices` as its defaults, and needs no other file of the user's.

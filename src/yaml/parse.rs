@@ -115,7 +115,8 @@ impl<'a> Reader<'a> {
 
 /// Makes a map of alternating keys and values, with what its `<<` keys merge in.
 fn pair_up(items: &[Yaml]) -> Result<Value> {
-    let (mut map, mut merged) = (Map::new(), Vec::new());
+    let mut map = Map::new();
+    let mut merged = Vec::new();
     for [key, value] in items.as_chunks().0 {
         let name = key.scalar("a key")?;
         if name == "<<" {
