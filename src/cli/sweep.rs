@@ -33,10 +33,8 @@ impl Sweep {
     pub fn new(specs: &[RunSpec], cache: &DataCache) -> Result<Self> {
         let prepared = with_progress("loading data", |progress| prepare_all(specs, cache, progress))?;
         let (runs, jobs): (Vec<Resolved>, Vec<Job>) = prepared.into_iter().unzip();
-        match &jobs[..] {
-            [] => {}
-            [only] => output::note(&only.plan()),
-            [first, ..] => output::note(&format!("{} (the first of {} runs)", first.plan(), jobs.len())),
+        if let Some(first) = jobs.first() {
+            announce(first, jobs.len());
         }
         for note in jobs.iter().flat_map(Job::notes).unique() {
             output::remark(&note);
@@ -61,6 +59,19 @@ impl Sweep {
             }
         }
         Ok(sweep)
+    }
+
+    /// Gives resumed runs the opening line that new ones get. Data that does not load is for its run to report.
+    pub fn announce_resumed(&mut self, cache: &DataCache) {
+        let is_lengthened = |member: &Member| member.run.settings.length != member.resolved.settings.length;
+        let unfinished =
+            self.members.iter().filter(|member| !member.run.status.is_over() || is_lengthened(member)).collect_vec();
+        if let Some(first) = unfinished.first()
+            && let Ok(job) = with_progress("loading data", |progress| first.resolved.job(cache, progress))
+        {
+            announce(&job, unfinished.len());
+            self._jobs.push(job);
+        }
     }
 
     pub fn relabel(&mut self) {
@@ -110,6 +121,13 @@ impl Sweep {
             }
         }
         Ok(true)
+    }
+}
+
+fn announce(first: &Job, runs: usize) {
+    match runs {
+        1 => output::note(&first.plan()),
+        _ => output::note(&format!("{} (the first of {runs} runs)", first.plan())),
     }
 }
 

@@ -63,7 +63,9 @@ impl Training {
     ) -> Result<Sweep> {
         self.sweep.site()?;
         if !self.sweep.resume.is_empty() {
-            return Sweep::reopen(&self.sweep.resume, &self.training.changes_on_resuming(&self.options)?);
+            let mut sweep = Sweep::reopen(&self.sweep.resume, &self.training.changes_on_resuming(&self.options)?)?;
+            sweep.announce_resumed(cache);
+            return Ok(sweep);
         }
         let spec = adapt(self.training.apply(self.options.open(model)?))?;
         Sweep::new(&spec.sweep(&self.sweep.vary, self.sweep.seeds.into())?, cache)
