@@ -152,8 +152,11 @@ if [ $status -gt 128 ]; then
   again=$?
   [ $again -eq 127 ] || status=$again
 fi
-if [ "$warned" ] && [ $status -eq 143 ]; then
-  scontrol requeue "$CNN_TUI_SLURM_TASK"
+if [ $status -eq 143 ]; then
+  [ -z "$warned" ] || scontrol requeue "$CNN_TUI_SLURM_TASK"
+  # A node refuses a task that comes back within the second in which it was stopped.
+  trap '' TERM
+  sleep 2
 fi
 exit $status
 "#;
