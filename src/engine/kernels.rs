@@ -82,6 +82,8 @@ pub trait Kernels: Sized {
     fn forward(&mut self, program: &mut Self::Program, store: &mut Store<Self>, pass: Pass<'_>) -> Result<()>;
     /// Takes the loss of the latest forward pass, and its gradients.
     fn backward(&mut self, program: &mut Self::Program, store: &mut Store<Self>, pass: Pass<'_>) -> Result<Loss>;
+    /// Runs the backward pass of a plan for tracing, from this gradient of its first output, as N×C×H×W.
+    fn trace(&mut self, program: &mut Self::Program, store: &mut Store<Self>, gradient: &[f32]) -> Result<()>;
     /// Copies a map from the arena to the host as N×C×H×W, for as many samples as `rows` holds.
     fn gather(&mut self, program: &Self::Program, map: Map, rows: &mut [f32]) -> Result<()>;
     /// What the probes wrote in the latest pass that ran them.
@@ -94,6 +96,8 @@ pub trait Kernels: Sized {
 
     fn upload(&mut self, values: &[f32], buffer: &mut Buffer<Self>) -> Result<()>;
     fn download(&mut self, buffer: &Buffer<Self>) -> Result<Vec<f32>>;
+    /// Copies as many floats as the shorter of the two holds.
+    fn copy_start(&mut self, from: &Buffer<Self>, to: &mut Buffer<Self>) -> Result<()>;
     /// Swaps each of `values` with what is at its place in the buffer. No place may come twice.
     fn exchange(&mut self, buffer: &mut Buffer<Self>, places: &[usize], values: &mut [f32]) -> Result<()>;
     /// The sum of squares over each range.

@@ -4,20 +4,19 @@ use anyhow::{Result, bail};
 
 use super::plan::{Layout, Parameters, Plan, Purpose};
 use super::{Setup, cards_for};
-use crate::graph::Graph;
+use crate::graph::{Frozen, Graph, INPUT};
 use crate::run::{Memory, Optimizer};
 use crate::text;
 
 /// For the widest CPU vectors, so that the figure does not depend on the machine that shows it.
 pub(super) const CPU_LAYOUT: Layout = Layout { lanes: 16, staggered: true };
 
-fn typical_plan(graph: &Graph, parameters: &Parameters, layout: Layout, batch: usize) -> Result<Plan> {
-    Plan::compile(graph, parameters, layout, batch, Purpose::Training { probes: &[] })
-}
+const PLAIN_TRAINING: Purpose<'_> = Purpose::Training { start: INPUT, probes: &[], smoothing: 0.0 };
 
 pub fn estimate_memory(graph: &Graph, batch: usize, optimizer: Optimizer) -> Result<Memory> {
-    let parameters = Parameters::new(graph);
-    let stored = memory(&parameters, &typical_plan(graph, &parameters, CPU_LAYOUT, batch)?, Some(optimizer));
+    let parameters = Parameters::new(graph, &Frozen::default());
+    let plan = Plan::compile(graph, &parameters, CPU_LAYOUT, batch, PLAIN_TRAINING)?;
+    let stored = memory(&parameters, &plan, Some(optimizer));
     // The kernels' padding counts as workspace, so that the other items are four bytes a number.
     let gradients = graph.total().params.saturating_mul(4);
     let weights = gradients.saturating_add(4 * parameters.running_len as u64);
@@ -42,9 +41,9 @@ pub fn fit_together(setups: &[Setup]) -> bool {
 }
 
 pub(super) fn check(setup: &Setup, layout: impl Fn(usize) -> Layout, free: u64) -> Result<()> {
-    let parameters = Parameters::new(&setup.graph);
-    plan_within(free, setup, &parameters, |batch| typical_plan(&setup.graph, &parameters, layout(batch), batch))
-        .map(drop)
+    let parameters = Parameters::new(&setup.graph, &setup.frozen);
+    let compile = |batch| Plan::compile(&setup.graph, &parameters, layout(batch), batch, PLAIN_TRAINING);
+    plan_within(free, setup, &parameters, compile).map(drop)
 }
 
 fn memory(parameters: &Parameters, plan: &Plan, optimizer: Option<Optimizer>) -> Memory {
@@ -53,7 +52,7 @@ fn memory(parameters: &Parameters, plan: &Plan, optimizer: Option<Optimizer>) ->
         batch: plan.batch,
         weights: floats(parameters.len.saturating_add(parameters.running_len), 1),
         gradients: floats(parameters.len, usize::from(optimizer.is_some())),
-        optimizer: floats(parameters.len, optimizer.map_or(0, Optimizer::moments)),
+        optimizer: floats(parameters.trained_len, optimizer.map_or(0, Optimizer::moments)),
         activations: plan.arena_bytes(),
         // Two copies of the weights exist while they are loaded or saved; tables and tiles take the rest.
         workspace: floats(parameters.len, 2).saturating_add(plan.arena_bytes() / 16),

@@ -25,7 +25,7 @@ pub use mixing::Mixing;
 
 use self::cpu::{Cpu, Isa};
 use self::trainer::Trainer;
-use crate::graph::{Graph, NodeId, OPTIMIZER_PREFIX, Tensor, TensorSpec, Weights};
+use crate::graph::{Frozen, Graph, INPUT, NodeId, OPTIMIZER_PREFIX, Tensor, TensorSpec, Weights};
 use crate::run::{Device, LayerStatistics, Length, Optimizer, Settings};
 
 const DEFAULT_THREADS: usize = 4;
@@ -45,23 +45,47 @@ pub struct Setup {
     pub optimizer: Option<Optimizer>,
     /// The nodes that [`Engine::infer`] gives.
     pub keep: Vec<NodeId>,
+    /// Whether [`Engine::trace`] can follow a gradient from the first node that is kept back to the second.
+    pub traces: bool,
+    pub frozen: Frozen,
+    /// The node whose values stand for the images: the input, or one from [`Graph::last_constant`].
+    pub start: NodeId,
+    pub label_smoothing: f32,
 }
 
 impl Setup {
     pub fn training(graph: Arc<Graph>, settings: &Settings) -> Self {
+        let keep = vec![graph.outputs[0]];
         Self {
-            keep: vec![graph.outputs[0]],
-            graph,
-            batch: settings.batch,
             device: settings.device,
             threads: settings.threads,
             length: settings.length,
             optimizer: Some(settings.optimizer),
+            label_smoothing: settings.label_smoothing as f32,
+            ..Self::inference(graph, settings.batch, keep)
         }
     }
 
     pub fn inference(graph: Arc<Graph>, batch: usize, keep: Vec<NodeId>) -> Self {
-        Self { graph, batch, device: Device::Cpu, threads: None, length: Length::Steps(0), optimizer: None, keep }
+        Self {
+            graph,
+            batch,
+            device: Device::Cpu,
+            threads: None,
+            length: Length::Steps(0),
+            optimizer: None,
+            keep,
+            traces: false,
+            frozen: Frozen::default(),
+            start: INPUT,
+            label_smoothing: 0.0,
+        }
+    }
+
+    /// For the gradient of the class scores in the values of `node`. It keeps those two.
+    pub fn tracing(graph: Arc<Graph>, node: NodeId) -> Self {
+        let keep = vec![graph.outputs[0], node];
+        Self { traces: true, ..Self::inference(graph, 1, keep) }
     }
 
     /// Of one forward pass.
@@ -95,7 +119,7 @@ pub struct Batch<'a> {
 pub struct Outcome {
     pub loss: f32,
     pub logits: Vec<f32>,
-    /// For each of [`Graph::taps`], if they were asked for.
+    /// For each of [`Graph::trained_taps`], if they were asked for.
     pub layers: Option<Vec<LayerStatistics>>,
 }
 
@@ -109,6 +133,10 @@ pub trait Engine {
     fn update(&mut self, settings: &Settings, rate: f64, number: u64) -> Result<()>;
     /// For each node of [`Setup::keep`], its values for `picks` as N×C×H×W, using the running statistics.
     fn infer(&mut self, images: &Images, picks: &[Pick]) -> Result<Vec<Vec<f32>>>;
+    /// The values of [`Setup::start`] for real images, which then stand for them in every other call.
+    fn features(&mut self, images: &Images, picks: &[Pick]) -> Result<Vec<f32>>;
+    /// Takes a gradient in the scores of the image that was inferred last, and gives that in the traced node's values.
+    fn trace(&mut self, gradient: &[f32]) -> Result<Vec<f32>>;
     /// Sets every element of each trained tensor to one value.
     fn fill(&mut self, tensors: &[TensorSpec], values: &[f32]) -> Result<()>;
     /// The sum of each tensor's gradient, which is then zeroed, so that neither clipping nor momentum sees it.
@@ -117,7 +145,9 @@ pub trait Engine {
     fn shapes(&self, with_optimizer: bool) -> Vec<(String, Vec<usize>)>;
     /// Gives those tensors one at a time, so that no copy of them all is needed.
     fn each_tensor(&mut self, with_optimizer: bool, visit: &mut dyn FnMut(String, Tensor) -> Result<()>) -> Result<()>;
-    /// Asks for those tensors one at a time. Each must be there, in its shape.
+    /// Gives only the tensors that training changes.
+    fn each_trained(&mut self, visit: &mut dyn FnMut(String, Tensor) -> Result<()>) -> Result<()>;
+    /// Asks for the tensors of [`shapes`](Self::shapes) one at a time. Each must be there, in its shape.
     fn load_each(&mut self, with_optimizer: bool, fetch: Fetch<'_, '_>) -> Result<()>;
 
     fn weights(&mut self, with_optimizer: bool) -> Result<Weights> {

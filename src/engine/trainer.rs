@@ -14,7 +14,7 @@ use super::kernels::{Buffer, Images, Kernels, Loss, Pass, Pick, Store};
 use super::memory::plan_within;
 use super::plan::{Parameters, Plan, Purpose};
 use super::{Batch, Engine, Fetch, Outcome, Setup};
-use crate::graph::{Graph, NodeId, OPTIMIZER_PREFIX, Role, Tap, Tensor, TensorSpec};
+use crate::graph::{Graph, INPUT, NodeId, OPTIMIZER_PREFIX, Tap, Tensor, TensorSpec};
 use crate::run::{LayerStatistics, Optimizer, Settings};
 
 pub struct Trainer<K: Kernels> {
@@ -23,9 +23,13 @@ pub struct Trainer<K: Kernels> {
     taps: Vec<Tap>,
     training: Option<K::Program>,
     inference: K::Program,
+    /// From the images to the node at which the other two start.
+    extraction: Option<K::Program>,
     store: Store<K>,
     /// The optimizer's state: SGD's velocity, or Adam's two moments.
     moments: Vec<Buffer<K>>,
+    /// Copies of the trained parameters and their gradients, if others are frozen. dfdx updates only whole buffers.
+    trained: Option<[Buffer<K>; 2]>,
     // Last, so that the device outlives what was allocated on it.
     kernels: K,
 }
@@ -42,27 +46,38 @@ pub(super) fn zeros<D: Device<f32>>(device: &D, len: usize) -> Result<<D as Stor
 impl<K: Kernels> Trainer<K> {
     pub fn new(mut kernels: K, setup: &Setup) -> Result<Self> {
         let graph = setup.graph.clone();
-        let parameters = Parameters::new(&graph);
-        let taps = graph.taps();
+        let parameters = Parameters::new(&graph, &setup.frozen);
+        let taps = graph.trained_taps(&setup.frozen);
         let probes: Vec<NodeId> = taps.iter().map(|tap| tap.output).collect();
-        let to_infer = Purpose::Inference { keep: &setup.keep };
-        let largest = if setup.optimizer.is_some() { Purpose::Training { probes: &probes } } else { to_infer };
-        let compile = |purpose, batch| Plan::compile(&graph, &parameters, kernels.layout(batch), batch, purpose);
+        let start = setup.start;
+        let keep = &setup.keep;
 
-        let plan = plan_within(kernels.free_memory(), setup, &parameters, |batch| compile(largest, batch))?;
-        let (training, inference) = if plan.is_training {
-            let inference = compile(to_infer, setup.batch)?;
-            (Some(kernels.prepare(plan)?), kernels.prepare(inference)?)
-        } else {
-            (None, kernels.prepare(plan)?)
-        };
+        let features = [start];
+        let to_extract = (start != INPUT).then_some(Purpose::Inference { start: INPUT, keep: &features });
+        let to_train =
+            setup.optimizer.map(|_| Purpose::Training { start, probes: &probes, smoothing: setup.label_smoothing });
+        let to_infer = if setup.traces { Purpose::Tracing { keep } } else { Purpose::Inference { start, keep } };
+        let compile = |purpose, batch| Plan::compile(&graph, &parameters, kernels.layout(batch), batch, purpose);
+        let free = kernels.free_memory();
+        let plan = |purpose| plan_within(free, setup, &parameters, |batch| compile(purpose, batch));
+        let training = to_train.map(plan).transpose()?;
+        let extraction = to_extract.map(plan).transpose()?;
+        let inference = plan(to_infer)?;
+
+        let training = training.map(|plan| kernels.prepare(plan)).transpose()?;
+        let extraction = extraction.map(|plan| kernels.prepare(plan)).transpose()?;
+        let inference = kernels.prepare(inference)?;
         let buffer = |len: usize| zeros(kernels.device(), len);
-        let gradients = buffer(if training.is_some() { parameters.len } else { 0 })?;
+        let gradients = buffer(if training.is_some() || setup.traces { parameters.len } else { 0 })?;
         let store = Store { parameters: buffer(parameters.len)?, gradients, running: buffer(parameters.running_len)? };
         let moments = (0..setup.optimizer.map_or(0, Optimizer::moments))
-            .map(|_| buffer(parameters.len))
+            .map(|_| buffer(parameters.trained_len))
             .collect::<Result<_>>()?;
-        Ok(Self { graph, parameters, taps, training, inference, store, moments, kernels })
+        let mut trained = None;
+        if parameters.trained_len < parameters.len {
+            trained = Some([buffer(parameters.trained_len)?, buffer(parameters.trained_len)?]);
+        }
+        Ok(Self { graph, parameters, taps, training, inference, extraction, store, moments, trained, kernels })
     }
 
     /// Where each element of the tensors is in its buffer, and which of the tensors it belongs to.
@@ -91,12 +106,20 @@ impl<K: Kernels> Trainer<K> {
 
     /// Each buffer that is saved, with the tensors in it and the prefix of their names.
     fn sections(&self, with_optimizer: bool) -> Vec<(String, Vec<TensorSpec>)> {
-        let is_trained = |spec: &TensorSpec| matches!(spec.role, Role::Weight | Role::Bias);
-        let (trained, running): (Vec<_>, Vec<_>) = self.graph.tensors().into_iter().partition(is_trained);
+        let (weights, running): (Vec<_>, Vec<_>) =
+            self.graph.tensors().into_iter().partition(|spec| spec.role.is_trained());
+        let trained: Vec<_> = weights.iter().filter(|spec| !self.parameters.is_frozen(spec.node)).cloned().collect();
         let moments = (1..=self.moments.len())
             .filter(|_| with_optimizer)
             .map(|nth| (format!("{OPTIMIZER_PREFIX}moment{nth}."), trained.clone()));
-        [(String::new(), trained.clone()), (String::new(), running)].into_iter().chain(moments).collect()
+        [(String::new(), weights), (String::new(), running)].into_iter().chain(moments).collect()
+    }
+
+    /// A tensor in PyTorch's layout, from a copy of its buffer.
+    fn unpack(&self, spec: TensorSpec, flat: &[f32]) -> Tensor {
+        let mut values = vec![0.0; spec.shape.iter().product()];
+        self.parameters.each_element(&spec, |theirs, ours| values[theirs] = flat[ours]);
+        Tensor { shape: spec.shape, values }
     }
 }
 
@@ -129,37 +152,50 @@ impl<K: Kernels> Engine for Trainer<K> {
 
     fn update(&mut self, settings: &Settings, rate: f64, number: u64) -> Result<()> {
         let _flush = FlushDenormals::new();
+        let Self { store, moments, kernels, .. } = self;
+        let (parameters, gradients) = match &mut self.trained {
+            Some([parameters, gradients]) => {
+                kernels.copy_start(&store.parameters, parameters)?;
+                kernels.copy_start(&store.gradients, gradients)?;
+                (parameters, gradients)
+            }
+            None => (&mut store.parameters, &mut store.gradients),
+        };
         if settings.clip > 0.0 {
-            let norm =
-                self.kernels.squares(&self.store.gradients, std::slice::from_ref(&(0..self.parameters.len)))?[0].sqrt();
+            let norm = kernels.squares(gradients, std::slice::from_ref(&(0..self.parameters.trained_len)))?[0].sqrt();
             if norm + 1e-6 > settings.clip {
-                self.kernels.scale(&mut self.store.gradients, (settings.clip / (norm + 1e-6)) as f32)?;
+                kernels.scale(gradients, (settings.clip / (norm + 1e-6)) as f32)?;
             }
         }
-        let Store { parameters, gradients, .. } = &mut self.store;
-        let device = self.kernels.device();
-        let moments = &mut self.moments;
-        self.kernels.accelerated(
+        let device = kernels.device();
+        kernels.accelerated(
             #[inline(always)]
             || optimize(device, settings, rate, number, parameters, moments, gradients),
-        )
+        )?;
+        match &self.trained {
+            Some([parameters, _]) => kernels.copy_start(parameters, &mut store.parameters),
+            None => Ok(()),
+        }
     }
 
     fn infer(&mut self, images: &Images, picks: &[Pick]) -> Result<Vec<Vec<f32>>> {
+        run_forward(&mut self.kernels, &mut self.inference, &mut self.store, images, picks)
+    }
+
+    fn features(&mut self, images: &Images, picks: &[Pick]) -> Result<Vec<f32>> {
+        let program = self.extraction.as_mut().context("this engine starts at the images")?;
+        Ok(run_forward(&mut self.kernels, program, &mut self.store, images, picks)?.swap_remove(0))
+    }
+
+    fn trace(&mut self, gradient: &[f32]) -> Result<Vec<f32>> {
         let _flush = FlushDenormals::new();
-        let batch = K::plan(&self.inference).batch;
-        let maps = K::plan(&self.inference).outputs.clone();
-        let mut kept = vec![Vec::new(); maps.len()];
-        for picks in picks.chunks(batch) {
-            self.kernels.feed(&self.inference, images, picks, Pass::default())?;
-            self.kernels.forward(&mut self.inference, &mut self.store, Pass::default())?;
-            for (&map, values) in maps.iter().zip(&mut kept) {
-                let done = values.len();
-                values.resize(done + picks.len() * map.channels * map.pixels(), 0.0);
-                self.kernels.gather(&self.inference, map, &mut values[done..])?;
-            }
+        self.kernels.trace(&mut self.inference, &mut self.store, gradient)?;
+        let plan = K::plan(&self.inference);
+        let mut values = vec![0.0; plan.outputs[1].channels * plan.outputs[1].pixels()];
+        if let Some(map) = plan.traced_gradient {
+            self.kernels.gather(&self.inference, map, &mut values)?;
         }
-        Ok(kept)
+        Ok(values)
     }
 
     fn fill(&mut self, tensors: &[TensorSpec], values: &[f32]) -> Result<()> {
@@ -192,10 +228,24 @@ impl<K: Kernels> Engine for Trainer<K> {
         for ((prefix, specs), buffer) in self.sections(with_optimizer).into_iter().zip(buffers) {
             let flat = self.kernels.download(buffer)?;
             for spec in specs {
-                let mut values = vec![0.0; spec.shape.iter().product()];
-                self.parameters.each_element(&spec, |theirs, ours| values[theirs] = flat[ours]);
-                visit(format!("{prefix}{}", spec.name), Tensor { shape: spec.shape, values })?;
+                visit(format!("{prefix}{}", spec.name), self.unpack(spec, &flat))?;
             }
+        }
+        Ok(())
+    }
+
+    fn each_trained(&mut self, visit: &mut dyn FnMut(String, Tensor) -> Result<()>) -> Result<()> {
+        let parameters = match &mut self.trained {
+            Some([parameters, _]) => {
+                self.kernels.copy_start(&self.store.parameters, parameters)?;
+                self.kernels.download(parameters)?
+            }
+            None => self.kernels.download(&self.store.parameters)?,
+        };
+        let running = self.kernels.download(&self.store.running)?;
+        for spec in self.graph.tensors().into_iter().filter(|spec| !self.parameters.is_frozen(spec.node)) {
+            let flat = if spec.role.is_trained() { &parameters } else { &running };
+            visit(spec.name.clone(), self.unpack(spec, flat))?;
         }
         Ok(())
     }
@@ -218,6 +268,30 @@ impl<K: Kernels> Engine for Trainer<K> {
     }
 }
 
+/// The values of each of the program's outputs, a batch at a time.
+fn run_forward<K: Kernels>(
+    kernels: &mut K,
+    program: &mut K::Program,
+    store: &mut Store<K>,
+    images: &Images,
+    picks: &[Pick],
+) -> Result<Vec<Vec<f32>>> {
+    let _flush = FlushDenormals::new();
+    let batch = K::plan(program).batch;
+    let maps = K::plan(program).outputs.clone();
+    let mut kept = vec![Vec::new(); maps.len()];
+    for picks in picks.chunks(batch) {
+        kernels.feed(program, images, picks, Pass::default())?;
+        kernels.forward(program, store, Pass::default())?;
+        for (&map, values) in maps.iter().zip(&mut kept) {
+            let done = values.len();
+            values.resize(done + picks.len() * map.channels * map.pixels(), 0.0);
+            kernels.gather(program, map, &mut values[done..])?;
+        }
+    }
+    Ok(kept)
+}
+
 /// dfdx's optimizers, on buffers of our own so that a checkpoint can hold their state.
 #[inline(always)]
 fn optimize<D: Device<f32>>(
@@ -233,7 +307,8 @@ fn optimize<D: Device<f32>>(
     let weight_decay = (settings.weight_decay > 0.0).then(|| decay(settings.weight_decay));
     match moments {
         [velocity] => {
-            let config = SgdConfig { lr, momentum: Some(Momentum::Classic(settings.momentum)), weight_decay };
+            let momentum = if settings.nesterov { Momentum::Nesterov } else { Momentum::Classic };
+            let config = SgdConfig { lr, momentum: Some(momentum(settings.momentum)), weight_decay };
             device.sgd_kernel(&config, parameters, velocity, gradients).map_err(failed)
         }
         [first, second] => {

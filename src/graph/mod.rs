@@ -2,6 +2,7 @@
 
 mod builder;
 mod field;
+mod frozen;
 mod genotype;
 mod op;
 mod shape;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub use builder::{Builder, MAX_LAYERS};
 pub use field::Field;
+pub use frozen::{BACKBONE, Frozen};
 pub use genotype::{CELL_KINDS, Cell, CellNode, Genotype, Space};
 pub use op::{Activation, Bias, Conv, Init, Linear, Lrn, Norm, Op, Opaque, Pad};
 pub use shape::{MAX_INPUT_SIDE, Shape, Window, adaptive_range};

@@ -25,7 +25,12 @@ pub struct Settings {
     pub lr: f64,
     /// Adam's β₁ too.
     pub momentum: f64,
+    #[serde(default)]
+    pub nesterov: bool,
     pub weight_decay: f64,
+    /// The share of each label's weight that the loss spreads over all classes.
+    #[serde(default)]
+    pub label_smoothing: f64,
     pub schedule: Schedule,
     pub warmup: u64,
     /// The largest gradient norm; 0 for no limit.
@@ -88,7 +93,9 @@ impl Default for Settings {
             optimizer: Optimizer::Adam,
             lr: Optimizer::Adam.usual_rate(),
             momentum: 0.9,
+            nesterov: false,
             weight_decay: 0.0,
+            label_smoothing: 0.0,
             schedule: Schedule::Constant,
             warmup: 0,
             clip: 0.0,

@@ -97,26 +97,32 @@ impl<S: Isa> Cpu<S> {
 
     /// dfdx's cross-entropy. Its gradient goes where the backward pass starts.
     fn loss(&mut self, program: &Program, labels: &[u32]) -> Result<Loss> {
+        ensure!(program.plan.is_training, "the plan has no loss");
         let output = program.plan.outputs[0];
-        let output_gradient = program.plan.output_gradient.context("the plan has no backward pass")?;
         let classes = output.channels * output.pixels();
         let mut rows = vec![0.0; labels.len() * classes];
         self.gather(program, output, &mut rows)?;
-        let mut one_hot = vec![0.0; rows.len()];
-        for (row, &label) in one_hot.chunks_exact_mut(classes).zip(labels) {
-            row[label as usize] = 1.0;
+        let smoothing = program.plan.smoothing;
+        let mut targets = vec![smoothing / classes as f32; rows.len()];
+        for (row, &label) in targets.chunks_exact_mut(classes).zip(labels) {
+            row[label as usize] += 1.0 - smoothing;
         }
 
         let tensor = |values| self.device.try_tensor_from_vec(values, (labels.len(), classes)).map_err(failed);
         let logits = tensor(rows.clone())?;
-        let loss = dfdx::losses::cross_entropy_with_logits_loss(logits.leaky_trace(), tensor(one_hot)?);
+        let loss = dfdx::losses::cross_entropy_with_logits_loss(logits.leaky_trace(), tensor(targets)?);
         let mean = loss.as_vec()[0];
         let mut gradients = loss.try_backward().map_err(failed)?;
-        let gradient = gradients.get_or_alloc_mut(&logits).map_err(failed)?;
+        self.set_output_gradient(program, gradients.get_or_alloc_mut(&logits).map_err(failed)?)?;
+        Ok(Loss { mean, logits: rows })
+    }
+
+    fn set_output_gradient(&mut self, program: &Program, gradient: &[f32]) -> Result<()> {
+        let output_gradient = program.plan.output_gradient.context("the plan has no backward pass")?;
         // Lanes past the end of the batch get zeros.
         let write = |element: &mut f32, index: usize| *element = gradient.get(index).copied().unwrap_or(0.0);
         self.executor(&program.plan).each_element(output_gradient, write);
-        Ok(Loss { mean, logits: rows })
+        Ok(())
     }
 
     fn walk(&mut self, program: &mut Program, store: &mut Store<Self>, pass: Pass<'_>, is_backward: bool) {
@@ -235,6 +241,12 @@ impl<S: Isa> Kernels for Cpu<S> {
         Ok(loss)
     }
 
+    fn trace(&mut self, program: &mut Program, store: &mut Store<Self>, gradient: &[f32]) -> Result<()> {
+        self.set_output_gradient(program, gradient)?;
+        self.walk(program, store, Pass::default(), true);
+        Ok(())
+    }
+
     fn gather(&mut self, program: &Program, map: Map, rows: &mut [f32]) -> Result<()> {
         self.executor(&program.plan).each_element(map, |element, index| {
             if let Some(value) = rows.get_mut(index) {
@@ -259,6 +271,12 @@ impl<S: Isa> Kernels for Cpu<S> {
 
     fn download(&mut self, buffer: &Buffer<Self>) -> Result<Vec<f32>> {
         Ok(buffer.to_vec())
+    }
+
+    fn copy_start(&mut self, from: &Buffer<Self>, to: &mut Buffer<Self>) -> Result<()> {
+        let len = from.len().min(to.len());
+        to[..len].copy_from_slice(&from[..len]);
+        Ok(())
     }
 
     fn exchange(&mut self, buffer: &mut Buffer<Self>, places: &[usize], values: &mut [f32]) -> Result<()> {

@@ -121,7 +121,7 @@ impl<S: Isa> Executor<'_, S> {
             saved[channel] = mean;
             saved[channels + channel] = 1.0 / (variance + norm.eps).sqrt();
         };
-        if !self.plan.is_training {
+        if !norm.uses_batch {
             for channel in 0..channels {
                 save(channel, running[channel], running[channels + channel]);
             }
@@ -226,7 +226,8 @@ impl<S: Isa> Executor<'_, S> {
 
         // dx = scale·g + slope·x + shift, which takes the batch's mean and spread out of g.
         let slopes = means;
-        let count = (self.plan.batch * map.pixels()) as f64;
+        // Running statistics do not depend on the batch, as if they came from endless samples.
+        let count = if norm.uses_batch { (self.plan.batch * map.pixels()) as f64 } else { f64::INFINITY };
         for (channel, [sum, centred]) in sums.iter().enumerate() {
             unsafe {
                 let [inverse, scale, mean] =

@@ -75,11 +75,12 @@ impl<'a> Lowering<'a> {
         for step in plan.forward.iter().filter(|step| with_probes || !matches!(step, Step::Probe { .. })) {
             self.step(step);
         }
-        if let Some(gradient) = plan.output_gradient {
+        if let Some(gradient) = plan.output_gradient.filter(|_| plan.is_training) {
             let logits = view(plan, plan.outputs[0]);
             let labels = Pointer::Into(Region::Request, 1);
             let report = Pointer::Into(Region::Report, 0);
-            self.push(launch!("cross_entropy", [quads(plan), 1], logits, view(plan, gradient), labels, report));
+            let gradient = view(plan, gradient);
+            self.push(launch!("cross_entropy", [quads(plan), 1], logits, gradient, labels, plan.smoothing, report));
         }
         std::mem::take(&mut self.order).finish()
     }

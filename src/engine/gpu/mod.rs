@@ -20,7 +20,7 @@ pub mod tiles;
 
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use dfdx::prelude::Storage;
 use itertools::{Itertools, iproduct};
 
@@ -153,6 +153,12 @@ fn check_sizes(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
+/// Where each element of a map lies within its extent, in the order N×C×H×W.
+fn places(plan: &Plan, map: Map) -> impl Iterator<Item = usize> {
+    let elements = iproduct!(0..plan.batch, 0..map.channels, 0..map.pixels());
+    elements.map(move |(sample, channel, pixel)| (pixel * map.pitch + channel) * plan.lanes + sample)
+}
+
 /// Each sample's loss, and then its logits.
 fn report_len(plan: &Plan) -> usize {
     if plan.is_training { plan.batch * (1 + plan.outputs[0].block_len()) } else { 0 }
@@ -233,13 +239,26 @@ impl<D: Driver> Kernels for Gpu<D> {
         Ok(Loss { mean: (total / samples as f64) as f32, logits: report })
     }
 
+    fn trace(&mut self, program: &mut Program<D>, store: &mut Store<Self>, gradient: &[f32]) -> Result<()> {
+        let plan = &program.plan;
+        let map = plan.output_gradient.context("the plan has no backward pass")?;
+        let extent = extent(plan, map);
+        let mut floats = vec![0.0; extent.len()];
+        for (value, place) in gradient.iter().zip(places(plan, map)) {
+            floats[place] = *value;
+        }
+        block::write(&self.driver, self.arena.reserve(&self.driver, extent.end)?, extent.start, &floats)?;
+        let bases = self.bases(program, store);
+        // SAFETY: as for the forward pass.
+        unsafe { program.backward.replay(&mut self.driver, bases) }
+    }
+
     fn gather(&mut self, program: &Program<D>, map: Map, rows: &mut [f32]) -> Result<()> {
         let plan = &program.plan;
         let extent = extent(plan, map);
         let floats: Vec<f32> = self.arena.read(&self.driver, extent.start, extent.len())?;
-        let elements = iproduct!(0..plan.batch, 0..map.channels, 0..map.pixels());
-        for (value, (sample, channel, pixel)) in rows.iter_mut().zip(elements) {
-            *value = floats[(pixel * map.pitch + channel) * plan.lanes + sample];
+        for (value, place) in rows.iter_mut().zip(places(plan, map)) {
+            *value = floats[place];
         }
         Ok(())
     }
@@ -254,6 +273,13 @@ impl<D: Driver> Kernels for Gpu<D> {
 
     fn download(&mut self, buffer: &Buffer<Self>) -> Result<Vec<f32>> {
         block::read(&self.driver, buffer, 0, self.len(buffer))
+    }
+
+    fn copy_start(&mut self, from: &Buffer<Self>, to: &mut Buffer<Self>) -> Result<()> {
+        let len = self.len(from).min(self.len(to));
+        let [from, to] = [from, to].map(|buffer| Pointer::Fixed(D::address(buffer)));
+        // SAFETY: both buffers are at least that long.
+        unsafe { self.launch(&launch!("copy_floats", [len.div_ceil(THREADS), 1], from, to, len)) }
     }
 
     fn exchange(&mut self, buffer: &mut Buffer<Self>, places: &[usize], values: &mut [f32]) -> Result<()> {

@@ -75,12 +75,28 @@ impl Lowering<'_> {
         let [x, addend, y] = [Some(step.x), step.addend, Some(step.y)].map(|map| view(self.plan, map));
         let [gamma, beta] = scale_and_shift(step.affine, Region::Parameters);
         let running = norm.map(|norm| Pointer::Into(Region::Running, norm.running));
-        let saved = norm.filter(|_| self.plan.is_training).map(|norm| Pointer::Into(Region::Saved, norm.saved));
-        let grid = self.by_channel(step.x, saved.is_some());
+        let has_backward = self.plan.output_gradient.is_some();
+        let saved = norm.filter(|_| has_backward).map(|norm| Pointer::Into(Region::Saved, norm.saved));
+        let uses_batch = norm.is_some_and(|norm| norm.uses_batch);
+        let grid = self.by_channel(step.x, uses_batch);
         let eps = norm.map_or(0.0, |norm| norm.eps);
         let momentum = norm.map_or(0.0, |norm| norm.momentum);
-        let whole = launch!("pointwise", grid, x, addend, y, activation, gamma, beta, running, saved, eps, momentum);
-        self.staged(whole, saved.is_some());
+        let whole = launch!(
+            "pointwise",
+            grid,
+            x,
+            addend,
+            y,
+            activation,
+            gamma,
+            beta,
+            running,
+            saved,
+            uses_batch,
+            eps,
+            momentum
+        );
+        self.staged(whole, uses_batch);
     }
 
     pub(super) fn pointwise_backward(&mut self, x: Map, affine: Affine, slope: Slope, dy: Map, dx: Option<Target>) {
@@ -90,6 +106,7 @@ impl Lowering<'_> {
             Slope::OfOutput(activation, y) => (code(Some(activation)), Some(y)),
         };
         let saved = norm_of(affine).map(|norm| Pointer::Into(Region::Saved, norm.saved));
+        let uses_batch = norm_of(affine).is_some_and(|norm| norm.uses_batch);
         // Where `x` is not needed its buffer has been reused.
         let x = (saved.is_some() || matches!(slope, Slope::OfInput(_))).then_some(x);
         let grid = self.by_channel(dy, affine != Affine::None);
@@ -97,8 +114,22 @@ impl Lowering<'_> {
         let [x, y, dy, dx] = [x, y, Some(dy), dx.map(|dx| dx.map)].map(|map| view(self.plan, map));
         let [gamma, beta] = scale_and_shift(affine, Region::Parameters);
         let [dgamma, dbeta] = scale_and_shift(affine, Region::Gradients);
-        let whole =
-            launch!("pointwise_backward", grid, x, y, dy, dx, add, activation, gamma, beta, saved, dgamma, dbeta);
+        let whole = launch!(
+            "pointwise_backward",
+            grid,
+            x,
+            y,
+            dy,
+            dx,
+            add,
+            activation,
+            gamma,
+            beta,
+            saved,
+            uses_batch,
+            dgamma,
+            dbeta
+        );
         self.staged(whole, beta.is_some());
     }
 }

@@ -10,21 +10,30 @@ struct Deriver<'a> {
     steps: Vec<Step>,
     /// The gradient gathered so far for each map. No two maps share a gradient's buffer.
     gradients: HashMap<Map, Map>,
-    /// For each buffer, whether any parameter lies upstream of it.
+    /// For each buffer, whether a trained parameter or the traced map lies upstream of it.
     learns: Vec<bool>,
 }
 
-/// The steps, and the map from which they take the output's gradient.
-pub(super) fn derive(recording: &mut Recording) -> (Vec<Step>, Option<Map>) {
+#[derive(Default)]
+pub(super) struct Backward {
+    pub steps: Vec<Step>,
+    /// The map from which they take the output's gradient.
+    pub output_gradient: Option<Map>,
+    /// The map in which they leave the traced map's gradient, if the output depends on it.
+    pub traced_gradient: Option<Map>,
+}
+
+/// The steps reach back to the parameters before `trained_len` and to the `traced` map, and no further.
+pub(super) fn derive(recording: &mut Recording, trained_len: usize, traced: Option<Map>) -> Backward {
     let forward = std::mem::take(&mut recording.steps);
     let mut learns = vec![false; recording.buffers.len()];
+    if let Some(traced) = traced {
+        learns[traced.buffer] = true;
+    }
     for step in &forward {
         let Some(&y) = step.written().first() else { continue };
-        let has_parameters = matches!(
-            step,
-            Step::Conv(_) | Step::Pointwise(Pointwise { affine: Affine::Bias(_) | Affine::Norm(_), .. })
-        );
-        learns[y.buffer] = has_parameters || step.maps().iter().any(|map| learns[map.buffer]);
+        let is_trained = step.first_parameter().is_some_and(|start| start < trained_len);
+        learns[y.buffer] = is_trained || step.maps().iter().any(|map| learns[map.buffer]);
     }
     let output = recording.outputs[0];
     let seed = recording.fresh(output);
@@ -32,13 +41,15 @@ pub(super) fn derive(recording: &mut Recording) -> (Vec<Step>, Option<Map>) {
     for step in forward.iter().rev() {
         if let Some(y) = step.written().first()
             && deriver.learns[y.buffer]
+            && traced != Some(*y)
             && let Some(&dy) = deriver.gradients.get(y)
         {
             deriver.step(step, dy);
         }
     }
     deriver.recording.steps = forward;
-    (deriver.steps, Some(seed))
+    let traced_gradient = traced.and_then(|traced| deriver.gradients.get(&traced).copied());
+    Backward { steps: deriver.steps, output_gradient: Some(seed), traced_gradient }
 }
 
 impl Deriver<'_> {

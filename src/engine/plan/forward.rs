@@ -55,6 +55,7 @@ struct Recorder<'a> {
     parameters: &'a Parameters,
     layout: Layout,
     is_training: bool,
+    has_backward: bool,
     out: Recording,
     values: Vec<Value>,
     /// Cells apply one ReLU to the same state many times.
@@ -62,15 +63,19 @@ struct Recorder<'a> {
 }
 
 pub(super) fn record(graph: &Graph, parameters: &Parameters, layout: Layout, purpose: Purpose<'_>) -> Recording {
-    let (is_training, results, probes) = match purpose {
-        Purpose::Training { probes } => (true, &graph.outputs[..1], probes),
-        Purpose::Inference { keep } => (false, keep, &[][..]),
+    let (start, results, probes) = match purpose {
+        Purpose::Training { start, probes, .. } => (start, &graph.outputs[..1], probes),
+        Purpose::Inference { start, keep } => (start, keep, &[][..]),
+        Purpose::Tracing { keep } => (INPUT, keep, &[][..]),
     };
-    let input = shaped(graph.input(), layout);
+    let is_training = matches!(purpose, Purpose::Training { .. });
+    let has_backward = !matches!(purpose, Purpose::Inference { .. });
+    let input = shaped(&graph.nodes[start].shape, layout);
     let buffers = vec![input.block_len()];
     let out = Recording { steps: vec![], input, outputs: vec![], saved_len: 0, probes_len: 0, buffers };
     let values = vec![Value::of(input); graph.nodes.len()];
-    let mut recorder = Recorder { graph, parameters, layout, is_training, out, values, activated: HashMap::new() };
+    let mut recorder =
+        Recorder { graph, parameters, layout, is_training, has_backward, out, values, activated: HashMap::new() };
 
     let mut readers: Vec<usize> = graph.consumers().iter().map(Vec::len).collect();
     // What is kept or measured counts as read twice, so that nothing fuses past it or overwrites it.
@@ -83,7 +88,7 @@ pub(super) fn record(graph: &Graph, parameters: &Parameters, layout: Layout, pur
         recorder.out.probes_len += 2 * graph.nodes[id].shape.channels();
     }
     let last = if is_training { graph.nodes.len() - 1 } else { results.iter().copied().max().unwrap_or(INPUT) };
-    for (id, _) in graph.layers().take(last) {
+    for (id, _) in graph.layers().take(last).skip(start) {
         recorder.values[id] = recorder.node(id);
         if readers[id] != 1 {
             let x = recorder.map(id);
@@ -102,6 +107,11 @@ fn shaped(shape: &Shape, layout: Layout) -> Map {
 }
 
 impl Recorder<'_> {
+    /// Whether a layer behaves as it does in training, which a frozen one never does.
+    fn is_in_training(&self, id: NodeId) -> bool {
+        self.is_training && !self.parameters.is_frozen(id)
+    }
+
     /// A node's finished map.
     fn map(&mut self, id: NodeId) -> Map {
         let map = self.finish(self.values[id], None);
@@ -120,7 +130,7 @@ impl Recorder<'_> {
             return done;
         }
         let keeps_x =
-            self.is_training && (matches!(affine, Affine::Norm(_)) || !activation.is_none_or(output_tells_slope));
+            self.has_backward && (matches!(affine, Affine::Norm(_)) || !activation.is_none_or(output_tells_slope));
         let y = if owns_x && !keeps_x { x } else { self.out.fresh(x) };
         self.out.steps.push(Step::Pointwise(Pointwise { x, affine, addend, activation, y }));
         self.activated.extend(key.map(|key| (key, y)));
@@ -143,7 +153,7 @@ impl Recorder<'_> {
                 Value::of(self.finish(self.values[first], Some(activation)))
             }
             Op::MaxPool(window) => {
-                let winners = self.is_training.then(|| self.out.fresh(shaped(&node.shape, self.layout)));
+                let winners = self.has_backward.then(|| self.out.fresh(shaped(&node.shape, self.layout)));
                 self.one_step(id, pool(PoolKind::Max { window, winners }))
             }
             Op::AvgPool { window, count_include_pad } => {
@@ -156,7 +166,7 @@ impl Recorder<'_> {
                 self.out.steps.push(Step::Scale { x: inputs[0], gate: inputs[1], y: Target::over(y) });
                 Value::owning(y)
             }
-            Op::Dropout(p) | Op::StochasticDepth(p) if p == 0.0 || !self.is_training => self.values[first],
+            Op::Dropout(p) | Op::StochasticDepth(p) if p == 0.0 || !self.is_in_training(id) => self.values[first],
             Op::Dropout(p) | Op::StochasticDepth(p) => {
                 let per_sample = matches!(node.op, Op::StochasticDepth(_));
                 let key = seed_from(0, &node.path) as u32;
@@ -218,6 +228,7 @@ impl Recorder<'_> {
             saved: self.out.saved_len,
             eps: norm.eps as f32,
             momentum: norm.momentum as f32,
+            uses_batch: self.is_in_training(id),
         });
         self.out.saved_len += 2 * node.shape.channels();
         let owns_x = self.values[node.inputs[0]].owns_x;

@@ -13,6 +13,7 @@ use anyhow::Result;
 pub use parameters::{ConvShape, PANEL, Parameters};
 pub use step::{Affine, Conv, Dropout, Map, NormSlots, Pairs, Pointwise, Pool, PoolKind, Route, Slope, Step, Target};
 
+use self::backward::Backward;
 use crate::graph::{Graph, NodeId};
 
 /// How a device wants feature maps laid out.
@@ -23,12 +24,15 @@ pub struct Layout {
     pub staggered: bool,
 }
 
+/// A plan is fed the values of its `start`: the input, or a later node that no other before it is read past.
 #[derive(Debug, Clone, Copy)]
 pub enum Purpose<'a> {
-    /// Forward and backward, with the nodes whose statistics can be gathered.
-    Training { probes: &'a [NodeId] },
+    /// Forward and backward, with the nodes whose statistics can be gathered, and the loss's label smoothing.
+    Training { start: NodeId, probes: &'a [NodeId], smoothing: f32 },
     /// Forward with the running statistics, keeping these nodes' values.
-    Inference { keep: &'a [NodeId] },
+    Inference { start: NodeId, keep: &'a [NodeId] },
+    /// Inference, and a backward pass from the first node that is kept to the second.
+    Tracing { keep: &'a [NodeId] },
 }
 
 #[derive(Debug, Clone)]
@@ -43,6 +47,10 @@ pub struct Plan {
     pub outputs: Vec<Map>,
     /// Where the loss's gradient goes before `backward` runs.
     pub output_gradient: Option<Map>,
+    /// Where tracing leaves its gradient, unless that is zero.
+    pub traced_gradient: Option<Map>,
+    /// The share of each label's weight that the loss spreads over all classes.
+    pub smoothing: f32,
     /// The floats in which batch norms leave their batch statistics for the backward pass.
     pub saved_len: usize,
     /// The floats that probes write: for each, every channel's mean and then every channel's variance.
@@ -63,13 +71,20 @@ impl Plan {
         graph.check_runnable().map_err(anyhow::Error::msg)?;
         let mut recording = forward::record(graph, parameters, layout, purpose);
         let is_training = matches!(purpose, Purpose::Training { .. });
-        let (backward, output_gradient) = if is_training { backward::derive(&mut recording) } else { (vec![], None) };
+        let smoothing = if let Purpose::Training { smoothing, .. } = purpose { smoothing } else { 0.0 };
+        let traced = recording.outputs.get(1).copied();
+        let Backward { steps: backward, output_gradient, traced_gradient } = match purpose {
+            Purpose::Training { .. } => backward::derive(&mut recording, parameters.trained_len, None),
+            Purpose::Tracing { .. } => backward::derive(&mut recording, 0, traced),
+            Purpose::Inference { .. } => Backward::default(),
+        };
         let forward::Recording { steps: forward, input, outputs, saved_len, probes_len, buffers, .. } = recording;
 
         let mut uses = vec![vec![input]];
         uses.extend(forward.iter().map(Step::maps));
         uses.push(outputs.iter().copied().chain(output_gradient).collect());
         uses.extend(backward.iter().map(Step::maps));
+        uses.push(traced_gradient.into_iter().collect());
         let (offsets, arena_len) = arena::place(&buffers, batch.div_ceil(layout.lanes), &uses);
         let lanes = layout.lanes;
         Ok(Self {
@@ -81,6 +96,8 @@ impl Plan {
             input,
             outputs,
             output_gradient,
+            traced_gradient,
+            smoothing,
             saved_len,
             probes_len,
             arena_len,

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::graph::{Conv, Graph, Linear, NodeId, Op, Role, TensorSpec, Window};
+use itertools::Itertools;
+
+use crate::graph::{Conv, Frozen, Graph, Linear, NodeId, Op, Role, TensorSpec, Window};
 
 /// Output channels whose weights are stored side by side.
 pub const PANEL: usize = 8;
@@ -73,12 +75,15 @@ pub(super) struct Slots {
     pub weight: usize,
     pub bias: usize,
     pub running: usize,
+    pub is_frozen: bool,
 }
 
 #[derive(Debug, Clone)]
 pub struct Parameters {
-    /// Floats that are trained.
+    /// Floats of weights and biases.
     pub len: usize,
+    /// Those of them that are trained. They come first, and the frozen ones after them.
+    pub trained_len: usize,
     /// Floats of running statistics.
     pub running_len: usize,
     pub(super) slots: Vec<Slots>,
@@ -86,12 +91,15 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    pub fn new(graph: &Graph) -> Self {
+    pub fn new(graph: &Graph, frozen: &Frozen) -> Self {
         let convs: Vec<_> = (0..graph.nodes.len()).map(|id| ConvShape::of(graph, id)).collect();
         let mut len = 0_usize;
         let mut running_len = 0;
-        let mut slots = Vec::with_capacity(convs.len());
-        for (node, conv) in graph.nodes.iter().zip(&convs) {
+        let mut trained_len = 0;
+        let mut slots = vec![Slots::default(); convs.len()];
+        for id in (0..convs.len()).sorted_by_key(|&id| frozen.contains(id)) {
+            let node = &graph.nodes[id];
+            let conv = convs[id];
             let channels = node.shape.channels();
             let [weights, biases, running] = match node.op {
                 Op::Conv(Conv { bias, .. }) | Op::Linear(Linear { bias, .. }) => {
@@ -118,11 +126,18 @@ impl Parameters {
                 | Op::Opaque(_) => [0; 3],
             };
             let bias = len.saturating_add(weights);
-            slots.push(Slots { weight: len, bias, running: running_len });
+            slots[id] = Slots { weight: len, bias, running: running_len, is_frozen: frozen.contains(id) };
             len = bias.saturating_add(biases);
             running_len = running.saturating_add(running_len);
+            if !frozen.contains(id) {
+                trained_len = len;
+            }
         }
-        Self { len, running_len, slots, convs }
+        Self { len, trained_len, running_len, slots, convs }
+    }
+
+    pub fn is_frozen(&self, node: NodeId) -> bool {
+        self.slots[node].is_frozen
     }
 
     /// The floats of a node's weight, padding included.

@@ -140,6 +140,8 @@ pub struct NormSlots {
     pub saved: usize,
     pub eps: f32,
     pub momentum: f32,
+    /// It normalises by the batch's statistics and moves the running ones. Otherwise it uses those, and saves them.
+    pub uses_batch: bool,
 }
 
 /// Where the backward pass finds an activation's slope.
@@ -267,6 +269,16 @@ impl Route {
 }
 
 impl Step {
+    /// Where a forward step's parameters start, if it has any.
+    pub fn first_parameter(&self) -> Option<usize> {
+        match *self {
+            Self::Conv(conv) => Some(conv.weights),
+            Self::Pointwise(Pointwise { affine: Affine::Bias(bias), .. }) => Some(bias),
+            Self::Pointwise(Pointwise { affine: Affine::Norm(norm), .. }) => Some(norm.gamma),
+            _ => None,
+        }
+    }
+
     /// The maps that the step changes, its result first.
     pub fn written(&self) -> Vec<Map> {
         match *self {

@@ -117,11 +117,13 @@ fn every_kernel_trains_as_the_cpu_does() {
             hold(precision.tiles(), &format!("{name} in {precision:?}"), graph);
         }
     }
-    let clipped = Settings { clip: 0.5, weight_decay: 0.1, ..sgd(37) };
-    let setup = Setup::training(Arc::new(networks::every_layer()), &clipped);
+    let clipped = Settings { clip: 0.5, weight_decay: 0.1, nesterov: true, label_smoothing: 0.2, ..sgd(37) };
+    let mut setup = Setup::training(Arc::new(networks::every_layer()), &clipped);
     for emulator in [&small, &large] {
         hold_against_cpu(engine_on(emulator.clone(), &setup), &setup, &clipped, TOLERANCE, "every layer");
     }
+    setup.frozen = setup.graph.frozen(&["bn1".to_owned(), "conv2".to_owned()]).unwrap();
+    hold_against_cpu(engine_on(small.clone(), &setup), &setup, &clipped, TOLERANCE, "every layer, some frozen");
     hold_scales_against_cpu(&large);
     if card().is_none() {
         let launched = &*small.launched.borrow() | &*large.launched.borrow();

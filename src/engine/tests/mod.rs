@@ -1,5 +1,6 @@
 //! Every kernel, on every instruction set and a GPU, against its plain twin and that twin's finite differences.
 
+mod fine_tuning;
 #[cfg(unix)]
 mod gpu;
 mod networks;

@@ -81,7 +81,7 @@ pub fn forward(graph: &Graph, tensors: &Tensors, input: &Values, training: Optio
     values
 }
 
-fn layer(graph: &Graph, id: NodeId, tensors: &Tensors, values: &[Values], training: Option<u32>) -> Values {
+pub fn layer(graph: &Graph, id: NodeId, tensors: &Tensors, values: &[Values], training: Option<u32>) -> Values {
     let node = &graph.nodes[id];
     let input = &values[node.inputs[0]];
     let [channels, height, width] = node.shape.chw();

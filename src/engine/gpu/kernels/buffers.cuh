@@ -44,6 +44,12 @@ KERNEL(multiply, float *values, int len, float factor) {
     if (index < len) values[index] *= factor;
 }
 
+KERNEL(copy_floats, const float *from, float *to, int len) {
+    await_inputs();
+    const int index = blockIdx.x * THREADS + threadIdx.x;
+    if (index < len) to[index] = from[index];
+}
+
 struct Swap {
     unsigned place;
     float value;

@@ -98,20 +98,22 @@ struct Affine {
 
 INLINE float of_channel(const float *values, float otherwise) { return values ? values[blockIdx.x] : otherwise; }
 
-// A bias has only `betas`. A batch norm uses the batch's statistics if there is somewhere to save them.
+// A bias has only `betas`. A batch norm leaves the statistics that it used in `saved`, if that is given.
 KERNEL_FOR(3, pointwise, Map x, Map addend, Map y, Activation activation, const float *gammas, const float *betas,
-           float *running, float *saved, float eps, float momentum, Stage stage, float *slices) {
+           float *running, float *saved, int uses_batch, float eps, float momentum, Stage stage, float *slices) {
     await_inputs();
     const int channel = blockIdx.x, second = x.channels + channel;
     const float gamma = of_channel(gammas, 1.0f), beta = of_channel(betas, 0.0f);
     const float running_mean = of_channel(running, 0.0f), running_variance = running ? running[second] : 1.0f;
     float mean = running_mean, variance = running_variance;
-    if (saved && !take_moments(x, stage, slices, mean, variance)) return;
+    if (uses_batch && !take_moments(x, stage, slices, mean, variance)) return;
     const float inverse = 1.0f / sqrtf(variance + eps);
     if (saved && leads_channel()) {
-        const float unbiased = variance * (count_of(x) / fmaxf(count_of(x) - 1.0f, 1.0f));
         saved[channel] = mean;
         saved[second] = inverse;
+    }
+    if (uses_batch && leads_channel()) {
+        const float unbiased = variance * (count_of(x) / fmaxf(count_of(x) - 1.0f, 1.0f));
         running[channel] = running_mean + momentum * (mean - running_mean);
         running[second] = running_variance + momentum * (unbiased - running_variance);
     }
@@ -128,7 +130,8 @@ KERNEL_FOR(3, pointwise, Map x, Map addend, Map y, Activation activation, const 
 
 // The slope comes from `y` if that is given. `x` and `dx` are given only where they are needed.
 KERNEL_FOR(3, pointwise_backward, Map x, Map y, Map dy, Map dx, int add, Activation activation, const float *gammas,
-           const float *betas, const float *saved, float *dgamma, float *dbeta, Stage stage, float *slices) {
+           const float *betas, const float *saved, int uses_batch, float *dgamma, float *dbeta, Stage stage,
+           float *slices) {
     await_inputs();
     const int channel = blockIdx.x;
     const float mean = of_channel(saved, 0.0f), inverse = saved ? saved[dy.channels + channel] : 1.0f;
@@ -162,7 +165,7 @@ KERNEL_FOR(3, pointwise_backward, Map x, Map y, Map dy, Map dx, int add, Activat
     if (!dx.data) return;
 
     // dx = scale·g + slope·(x − mean) + shift, which takes the batch's mean and spread out of g.
-    const float share = -affine.scale / count_of(dy);
+    const float share = uses_batch ? -affine.scale / count_of(dy) : 0.0f;
     const float slope = share * inverse * (inverse * sums[1]), shift = share * sums[0];
     const auto load = [&](unsigned offset) {
         return Loaded{x.data[offset], add ? dx.data[offset] : Quad{}, dy.data[offset]};
