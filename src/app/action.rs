@@ -30,8 +30,8 @@ pub enum Action {
     Options,
     /// Open the preset in $EDITOR, and reload it when it is saved
     Edit,
-    /// Write the network as .yaml, .py, .onnx or .dot, or its trained weights as .safetensors
-    Save { file: PathBuf },
+    /// Write the network as .yaml, .py, .onnx or .dot, its weights as .safetensors, or draw it or a block as .svg or .png
+    Save { file: PathBuf, block: Option<String> },
     /// Compare this network with another, stage by stage
     Compare { model: Option<String> },
 
@@ -107,6 +107,8 @@ pub enum Action {
     Focus { pane: Option<Pane> },
     /// Let the pane fill the screen, or put it back
     Fill,
+    /// Let the diagram fill the screen, or put it back
+    Diagram,
     /// Show the details of the selected layer
     Details,
     /// Hide the batch norm and activation rows, or show them again
@@ -248,13 +250,14 @@ pub enum Pane {
     Weights,
     Cells,
     Losses,
+    Diagram,
 }
 
 impl View {
     /// In the order that Tab visits them.
     pub fn panes(self) -> &'static [Pane] {
         match self {
-            Self::Network => &[Pane::Tree, Pane::Table, Pane::Chart, Pane::Detail],
+            Self::Network => &[Pane::Tree, Pane::Table, Pane::Chart, Pane::Detail, Pane::Diagram],
             Self::Runs => &[Pane::Runs, Pane::Chart, Pane::Scatter],
             Self::Diagnose => &[Pane::Gradient, Pane::Spread, Pane::Dead, Pane::Tree],
             Self::Inside => &[Pane::Tree, Pane::Image, Pane::Maps, Pane::Filters],

@@ -12,7 +12,7 @@ use crate::report::evaluation::Matrix;
 use crate::report::layers::{Cells, Column};
 use crate::report::numbers::Numbers;
 use crate::report::table::Table;
-use crate::report::{figure, runs, summary};
+use crate::report::{diagram, figure, runs, summary};
 use crate::run::Status;
 use crate::store::outputs::Outputs;
 
@@ -58,7 +58,12 @@ impl State {
         self.effects.push(Effect::Write { path, output: Box::new(output), guard });
     }
 
-    pub(super) fn save(&mut self, file: PathBuf) -> Result<()> {
+    pub(super) fn save(&mut self, file: PathBuf, block: Option<&str>) -> Result<()> {
+        if figure::is_png(&file).is_ok() {
+            self.write(file, self.diagram(block)?);
+            return Ok(());
+        }
+        ensure!(block.is_none(), "one block alone can only be drawn; end the name with .svg or .png");
         let file = if file.extension().is_none() { file.with_extension("yaml") } else { file };
         let shown = &self.bench.shown;
         let own = shown.trained.as_ref().ok().and_then(|trained| self.runs.find(trained));
@@ -67,7 +72,7 @@ impl State {
             (None, ..) if extension(&file) == "safetensors" => {
                 weights_of(self.runs.selected().context("there are no trained weights yet; Space trains")?)?
             }
-            (None, ..) => bail!("end the name with .yaml, .py, .onnx, .dot or .safetensors"),
+            (None, ..) => bail!("end the name with .yaml, .py, .onnx, .dot, .safetensors, .svg or .png"),
             (Some(ExportFormat::Onnx), Some(entry), _) => weights_of(entry)?,
             (Some(ExportFormat::Yaml), _, Some((supernet, genotype))) => {
                 Output::Preset(shown.spec.model.found_yaml(supernet, &genotype)?)
@@ -78,12 +83,17 @@ impl State {
         Ok(())
     }
 
+    fn diagram(&self, block: Option<&str>) -> Result<Output> {
+        Ok(Output::Figure(diagram::figure(self.graph(), &self.bench.shown.title(), block)?))
+    }
+
     /// A file that suits the pane in focus.
     pub(super) fn export_name(&self) -> &'static str {
         match self.focus.pane {
             Pane::Runs => "runs.md",
             Pane::Tree | Pane::Table | Pane::Readings => "layers.csv",
             Pane::Confusion => "confusion.svg",
+            Pane::Diagram => "diagram.svg",
             _ => "chart.svg",
         }
     }
@@ -100,6 +110,7 @@ impl State {
         let output = match self.focus.pane {
             Pane::Tree if self.focus.view == View::Diagnose => self.export_runs(format)?,
             Pane::Tree | Pane::Table if self.focus.view == View::Network => self.export_layers(format)?,
+            Pane::Diagram => self.export_layers(format)?,
             Pane::Chart
             | Pane::Runs
             | Pane::Scatter
@@ -158,8 +169,11 @@ impl State {
     }
 
     fn export_layers(&self, format: Format) -> Result<Output> {
-        ensure!(format != Format::Figure, NOT_A_CHART);
         let graph = self.graph();
+        if format == Format::Figure {
+            let selected = graph.path_of(self.views.network.outline.selected);
+            return self.diagram(Some(selected).filter(|path| !path.is_empty()));
+        }
         let numbers = if format == Format::Csv { Numbers::Bare } else { self.numbers };
         let cells = Cells { graph, fields: &graph.fields(), numbers };
         Ok(format.written(&summary::table(cells, &(1..graph.nodes.len()).collect_vec(), Column::value_variants())))

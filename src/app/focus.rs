@@ -38,6 +38,11 @@ impl Focus {
         self.pane = pane;
     }
 
+    pub(super) fn toggle_diagram(&mut self) {
+        let filled = Self { view: View::Network, pane: Pane::Diagram, is_filled: true };
+        *self = if *self == filled { Self::on(View::Network) } else { filled };
+    }
+
     /// The pane after this one, or before it, going round.
     pub(super) fn neighbour(&self, is_backward: bool) -> Pane {
         let panes = self.view.panes();

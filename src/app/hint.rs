@@ -20,6 +20,9 @@ impl State {
             (View::Network, Pane::Chart) | (View::Runs, Pane::Chart) => {
                 "`←` `→` read values, `+` `-` zoom, `y` and `t` change the axes, `L` is log, `S` smooths"
             }
+            (View::Network, Pane::Diagram) => {
+                "`↑` `↓` go by blocks, `←` `→` by layers, `g` to the whole; `W` saves the picture"
+            }
             (View::Network, _) => return self.next_step(),
             (View::Runs, _) => "`enter` takes a run's settings; `:vary lr=0.01,0.1 seeds=3` runs a sweep",
             (View::Diagnose, Pane::Tree) => "beside each layer: its gradient norm, activation spread and dead channels",

@@ -50,7 +50,8 @@ pub const GROUPS: [(&str, &[Binding]); 7] = [
             bind(&[("o", "options")], "knobs, input size and training settings")
                 .footer("options", &[Network, Runs, Lab, Compare]),
             bind(&[("e", "edit")], "edit the preset in $EDITOR"),
-            bind(&[("w", "prompt save")], "save as a preset, PyTorch, ONNX or weights").footer("save", &[Search]),
+            bind(&[("w", "prompt save")], "save as a preset, PyTorch, ONNX, weights or a figure")
+                .footer("save", &[Search]),
             bind(&[("=", "compare")], "compare with another network").footer("compare with", &[Compare]),
         ],
     ),
@@ -58,6 +59,7 @@ pub const GROUPS: [(&str, &[Binding]); 7] = [
         "Layers",
         &[
             bind(&[("i", "details")], "details of the selected layer").footer("details", &[Network]),
+            bind(&[("P", "diagram")], "the diagram, on the whole screen").footer("diagram", &[Network]),
             bind(&[("/", "prompt find")], "search").footer("search", &[Network]),
             bind(&[("n", "match"), ("N", "match backward")], "next and previous match"),
             bind(&[("F", "prompt filter")], "filter the table"),

@@ -100,7 +100,7 @@ impl State {
             }
             Action::Options => self.popup = Some(Popup::Options { selected: 0, has_changed: false }),
             Action::Edit => self.effects.push(Effect::Terminal(TerminalEffect::Edit(shown.spec.model.clone()))),
-            Action::Save { file } => self.save(file)?,
+            Action::Save { file, block } => self.save(file, block.as_deref())?,
 
             Action::Train => self.train_or_pause()?,
             Action::Restart => self.restart()?,
@@ -147,6 +147,7 @@ impl State {
             Action::Focus { pane } => self.focus_on(pane.unwrap_or_else(|| self.focus.neighbour(false))),
             Action::Unfocus => self.focus_on(self.focus.neighbour(true)),
             Action::Fill => self.focus.is_filled ^= true,
+            Action::Diagram => self.focus.toggle_diagram(),
             Action::Details => self.views.network.toggle_details(&mut self.focus),
             Action::Minor { hidden } => outline.hide_minor(shown, hidden),
             Action::Columns { columns } if columns.is_empty() => self.popup = Some(Popup::Columns { selected: 0 }),
@@ -169,7 +170,7 @@ impl State {
 
     fn focus_on(&mut self, pane: Pane) {
         self.focus.move_to(pane);
-        self.views.network.shows_details &= pane != Pane::Chart;
+        self.views.network.shows_details &= !matches!(pane, Pane::Chart | Pane::Diagram);
     }
 
     pub(super) fn set_lab(&mut self, pairs: &[(String, String)]) -> Result<()> {
@@ -214,7 +215,9 @@ impl State {
         let views = &mut self.views;
         let is_sideways = matches!(motion, Motion::Left | Motion::Right);
         match pane {
-            Pane::Tree | Pane::Table | Pane::Detail => views.network.go(pane, motion, &self.bench.shown),
+            Pane::Tree | Pane::Table | Pane::Detail | Pane::Diagram => {
+                views.network.go(pane, motion, &self.bench.shown)
+            }
             Pane::Stages => views.compare.go(motion),
             Pane::Weights | Pane::Cells | Pane::Losses => views.search.go(pane, motion),
             Pane::Convolution | Pane::Wiring => views.lab.go(pane, motion),

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use resvg::{tiny_skia, usvg};
-use unicode_width::UnicodeWidthStr;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::plot::{Curve, EndLabel, Plot, stacked};
 use crate::text;
@@ -31,7 +31,7 @@ pub fn is_png(path: &Path) -> Result<bool> {
 /// The file's contents, in the format that its name asks for.
 pub fn encoded(svg: String, path: &Path) -> Result<Vec<u8>> {
     if is_png(path)? {
-        Ok(rasterise(&svg, &[dejavu::sans::regular()], 1.5)?.encode_png()?)
+        Ok(rasterise(&svg, &[dejavu::sans::regular(), dejavu::sans::bold()], 1.5)?.encode_png()?)
     } else {
         Ok(svg.into_bytes())
     }
@@ -47,9 +47,23 @@ pub(super) fn document([width, height]: [f64; 2], elements: &str) -> String {
 
 /// `attributes` starts with a space, if there are any.
 pub(super) fn text([x, y]: [f64; 2], size: f64, anchor: &str, attributes: &str, text: &str) -> String {
+    if text.is_empty() {
+        return String::new();
+    }
     let text = escaped(text);
     format!(r#"<text x="{x:.1}" y="{y:.1}" font-size="{size:.1}" text-anchor="{anchor}"{attributes}>{text}</text>"#)
         + "\n"
+}
+
+/// About how wide text is set, which the layout must know before any font is read.
+pub(super) fn text_width(text: &str, size: f64) -> f64 {
+    let ems = |letter: char| match letter {
+        ' ' | '.' | ',' | ':' | 'f' | 'i' | 'j' | 'l' | 'r' | 't' => 0.35,
+        '×' | '→' | '+' | '−' | '%' | 'm' | 'w' | 'M' | 'W' | '…' => 0.9,
+        _ if letter.width() == Some(2) => 1.0,
+        _ => 0.64,
+    };
+    size * text.chars().map(ems).sum::<f64>()
 }
 
 /// `fonts` come with the program, since a server often has none. The system's fill in other scripts.

@@ -3,6 +3,7 @@
 pub mod catalogue;
 pub mod cells;
 pub mod charts;
+pub mod diagram;
 pub mod diff;
 pub mod evaluation;
 pub mod explain;

@@ -1,4 +1,6 @@
-//! The two top lines: the network's totals, the toggles and the views.
+//! The top lines: the network's totals, the toggles and the views.
+
+use std::ops::Range;
 
 use clap::ValueEnum;
 use ratatui::buffer::Buffer;
@@ -11,7 +13,12 @@ use crate::app::{State, View, keys, word};
 use crate::graph::Toggle;
 use crate::report::numbers::Numbers;
 
-pub const HEIGHT: u16 = 2;
+/// The widths at which the views' names fit on a line, but not beside the toggles.
+const NAMES_APART: Range<u16> = 92..150;
+
+pub fn height(screen: Rect) -> u16 {
+    if NAMES_APART.contains(&screen.width) && screen.height >= 24 { 3 } else { 2 }
+}
 
 pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
     let area = area.inner(Margin::new(1, 0));
@@ -26,13 +33,13 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
     let ends = device.match_indices(',').map(|(comma, _)| comma).chain([device.len()]).rev();
     let devices = ends.map(|end| Line::styled(&device[..end], FAINT));
     two_sided(totals, devices, area, 0, buffer);
-    two_sided(
-        toggles(state),
-        [views(state, true), views(state, false), Line::styled(word(state.focus.view), ACCENT)],
-        area,
-        1,
-        buffer,
-    );
+    if area.height > 2 {
+        put(toggles(state), area, 1, buffer);
+        put(views(state, true), area, 2, buffer);
+    } else {
+        let forms = [views(state, true), views(state, false), Line::styled(word(state.focus.view), ACCENT)];
+        two_sided(toggles(state), forms, area, 1, buffer);
+    }
 }
 
 /// `left`, and the first of `rights` that fits beside it.

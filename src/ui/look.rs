@@ -5,12 +5,15 @@ use ratatui::style::{Color, Modifier, Style};
 use unicode_width::UnicodeWidthStr;
 
 use crate::graph::Op;
+use crate::report::diagram::Motif;
 use crate::text;
 
 pub const ACCENT: Style = Style::new().fg(Color::Blue).add_modifier(Modifier::BOLD);
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().add_modifier(Modifier::BOLD);
 pub const FAINT: Style = Style::new().add_modifier(Modifier::DIM);
+/// Faint, whatever colour lies under it.
+pub const QUIET: Style = FAINT.fg(Color::Reset);
 pub const GOOD: Style = Style::new().fg(Color::Green);
 pub const BAD: Style = Style::new().fg(Color::Red);
 pub const RAIL: Style = Style::new().fg(Color::Magenta);
@@ -28,6 +31,18 @@ pub struct Capabilities {
 pub fn of_curve(index: usize) -> Style {
     const COLOURS: [Color; 6] = [Color::Blue, Color::Red, Color::Magenta, Color::Green, Color::Yellow, Color::Cyan];
     Style::new().fg(COLOURS[index % COLOURS.len()])
+}
+
+pub fn of_motif(motif: Motif) -> Style {
+    PLAIN.fg(match motif {
+        Motif::Conv => Color::Blue,
+        Motif::Depthwise | Motif::Dense => Color::Cyan,
+        Motif::Residual | Motif::Cell => Color::Green,
+        Motif::Branches | Motif::Reduction => Color::Yellow,
+        Motif::Pool => Color::Red,
+        Motif::Linear => Color::Magenta,
+        Motif::Other => return FAINT,
+    })
 }
 
 /// Layers with weights stand out, and those that only rescale recede.

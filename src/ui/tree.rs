@@ -2,103 +2,105 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use super::look::{self, BOLD, FAINT, PLAIN, RAIL};
-use super::pane::{clip, frame, highlight, put, scrollbar, window};
+use super::pane::{clip, clip_start, frame, highlight, put, scrollbar, window};
 use crate::app::{Pane, State, View};
-use crate::graph::{Item, ROOT};
+use crate::graph::{Item, ROOT, ScopeKind};
 use crate::report::charts;
-use crate::report::layers::describe;
+use crate::report::diagram::Motif;
+use crate::report::layers::{Column, describe, is_minor};
 use crate::report::numbers::Numbers;
 use crate::report::outline::Row;
+use crate::report::table::{Align, padded};
 use crate::run::LayerStatistics;
 use crate::text::figure;
+
+/// The figures beside a row, each with its width and the width of pane that has room for it.
+const COLUMNS: [(Column, usize, u16); 3] = [(Column::Output, 6, 40), (Column::Params, 6, 0), (Column::Macs, 7, 54)];
 
 pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
     let outline = &state.views.network.outline;
     let is_focused = state.focus.pane == Pane::Tree;
     let statistics = (state.focus.view == View::Diagnose).then(|| statistics(state));
-    let note = match (&statistics, area.width) {
-        (Some(_), _) if has_other_form(state) => "the run has another form",
-        (Some(_), _) => "gradient  spread  dead",
-        (None, 44..) => "params     MACs",
-        (None, _) => "params",
+    let columns = COLUMNS.into_iter().filter(|&(_, _, least)| area.width >= least).collect_vec();
+    let in_columns = |cell: &dyn Fn(Column) -> String| {
+        columns.iter().map(|&(column, width, _)| padded(&cell(column), width, Align::Right)).join("  ")
     };
-    let inner = frame("Network", note, is_focused, area, buffer);
+    let note = match &statistics {
+        Some(_) if has_other_form(state) => "the run has another form".to_owned(),
+        Some(_) => "gradient  spread  dead".to_owned(),
+        None => in_columns(&|column| column.heading().to_owned()),
+    };
+    let inner = frame("Network", &note, is_focused, area, buffer);
+    let has_shapes = statistics.is_none() && columns[0].0 == Column::Output;
     let selected = outline.tree_index(state.graph());
     let shown = window(selected, outline.rows.len(), inner.height);
     for (nth, row) in outline.rows[shown.clone()].iter().enumerate() {
         let figures = match &statistics {
             Some(statistics) => measured(state, row, statistics),
-            None => totals(state, row, area.width >= 44),
+            None => in_columns(&|column| total(state, row, column, has_shapes)),
         };
-        put(
-            Line::styled(figures.clone(), if row.is_open == Some(false) { PLAIN } else { FAINT }).right_aligned(),
-            inner,
-            nth,
-            buffer,
-        );
-        put(
-            label(state, row, usize::from(inner.width).saturating_sub(figures.trim_start().width() + 1)),
-            inner,
-            nth,
-            buffer,
-        );
+        let room = usize::from(inner.width).saturating_sub(figures.trim_start().width() + 1);
+        let style = if row.is_open == Some(false) { PLAIN } else { FAINT };
+        put(Line::styled(figures.trim_start(), style).right_aligned(), inner, nth, buffer);
+        put(label(state, row, room, has_shapes), inner, nth, buffer);
     }
     highlight(inner, selected - shown.start, is_focused, buffer);
     scrollbar(&shown, outline.rows.len(), inner, buffer);
 }
 
-fn label(state: &State, row: &Row, width: usize) -> Line<'static> {
+fn label(state: &State, row: &Row, width: usize, has_shapes: bool) -> Line<'static> {
     let graph = state.graph();
-    let (first, style, second) = match row.item {
-        Item::Scope(ROOT) => (state.bench.shown.title(), BOLD, String::new()),
+    let mut name = Span::styled(String::new(), BOLD);
+    let mut kind = Span::styled(String::new(), FAINT);
+    match row.item {
+        Item::Scope(ROOT) => name.content = state.bench.shown.title().into(),
         Item::Scope(id) => {
-            let name = &graph.scopes[id].head.name;
-            let kind = describe(graph, row.item);
-            let says_nothing_new = name.replace('_', " ").starts_with(&kind);
-            (
-                format!("{} {name}", if row.is_open == Some(true) { '▾' } else { '▸' }),
-                BOLD,
-                if says_nothing_new { String::new() } else { kind },
-            )
+            let own = &graph.scopes[id].head.name;
+            let arrow = if row.is_open == Some(true) { '▾' } else { '▸' };
+            let described = describe(graph, row.item);
+            name.content = format!("{arrow} {own}").into();
+            if graph.scopes[id].head.kind != ScopeKind::Repeat && Motif::of(graph, row.item) == Motif::Reduction {
+                kind = Span::styled(Motif::Reduction.word(), look::of_motif(Motif::Reduction));
+            } else if !own.replace('_', " ").starts_with(&described) {
+                kind.content = described.into();
+            }
         }
         Item::Node(id) => {
             let node = &graph.nodes[id];
             let indent = if row.rails.trim().is_empty() { "  " } else { "" };
-            (
-                format!("{indent}{}", describe(graph, row.item)),
-                look::of_layer(&node.op),
-                if node.op.is_weighted() { format!("→ {}", node.shape.channels()) } else { String::new() },
-            )
+            name = Span::styled(format!("{indent}{}", describe(graph, row.item)), look::of_layer(&node.op));
+            if node.op.is_weighted() && !has_shapes {
+                kind.content = format!("→ {}", node.shape.channels()).into();
+            }
         }
-    };
+    }
     // Deep in a tree, the rails nearest the row matter most.
-    let rails = super::pane::clip_start(&row.rails, width.saturating_sub(12).max(width / 3));
-    let first = clip(&first, width.saturating_sub(rails.width()));
-    let room = width.saturating_sub(rails.width() + first.width() + 1);
-    let second = if second.width() <= room || room >= 8 { clip(&second, room) } else { String::new() };
-    Line::from(vec![Span::styled(rails, RAIL), Span::styled(first, style), Span::styled(format!(" {second}"), FAINT)])
+    let rails = clip_start(&row.rails, width.saturating_sub(12).max(width / 3));
+    name.content = clip(&name.content, width.saturating_sub(rails.width())).into();
+    let room = width.saturating_sub(rails.width() + name.width() + 1);
+    let has_room = kind.width() <= room || room >= 8;
+    kind.content = if has_room { format!(" {}", clip(&kind.content, room)).into() } else { "".into() };
+    Line::from(vec![Span::styled(rails, RAIL), name, kind])
 }
 
-fn totals(state: &State, row: &Row, with_macs: bool) -> String {
-    let cost = state.graph().cost_of(row.item);
+/// An open block has no figures, since its rows do. A layer has those that say something.
+fn total(state: &State, row: &Row, column: Column, has_shapes: bool) -> String {
+    let graph = state.graph();
+    let is_left_out = match row.item {
+        _ if row.is_open == Some(true) => true,
+        Item::Scope(_) => false,
+        Item::Node(id) if column == Column::Output => is_minor(&graph.nodes[id].op),
+        Item::Node(id) => !has_shapes || graph.nodes[id].cost.params == 0,
+    };
     let numbers = if state.numbers == Numbers::Exact { Numbers::Short } else { state.numbers };
-    let cell = |count: u64| if count == 0 { "–".to_owned() } else { numbers.count(count) };
-    match (row.is_open, with_macs) {
-        (Some(true), _) => String::new(),
-        (None, _) if !with_macs || cost.params == 0 => String::new(),
-        (_, true) => format!(
-            "{} {}",
-            cell(cost.params),
-            crate::report::table::padded(&cell(cost.macs), 8, crate::report::table::Align::Right)
-        ),
-        (_, false) => cell(cost.params),
-    }
+    if is_left_out { String::new() } else { state.bench.shown.cells(numbers).text(row.item, column) }
 }
 
 fn has_other_form(state: &State) -> bool {
@@ -133,14 +135,16 @@ fn statistics(state: &State) -> HashMap<&str, LayerStatistics> {
 fn measured(state: &State, row: &Row, statistics: &HashMap<&str, LayerStatistics>) -> String {
     let graph = state.graph();
     let is_aside = |id: usize| {
-        matches!(row.item, Item::Scope(_))
-            && graph.scopes[graph.nodes[id].scope].head.kind == crate::graph::ScopeKind::Shortcut
+        matches!(row.item, Item::Scope(_)) && graph.scopes[graph.nodes[id].scope].head.kind == ScopeKind::Shortcut
     };
-    let nodes = graph
+    if row.is_open == Some(true) || row.item == Item::Scope(ROOT) {
+        return String::new();
+    }
+    let found = graph
         .nodes_of(row.item)
         .rev()
-        .filter(|&id| row.is_open != Some(true) && row.item != Item::Scope(ROOT) && !is_aside(id));
-    let found = nodes.into_iter().find_map(|id| statistics.get(graph.nodes[id].path.as_str()));
+        .filter(|&id| !is_aside(id))
+        .find_map(|id| statistics.get(graph.nodes[id].path.as_str()));
     found.map_or_else(String::new, |layer| {
         format!("{:>7} {:>7} {:>4.0}%", figure(layer.gradient.into()), figure(layer.spread.into()), 100.0 * layer.dead)
     })

@@ -250,8 +250,9 @@ fn a_run_is_saved_kept_and_detached_while_it_trains() {
 fn an_export_is_the_pane_in_focus_or_nothing() {
     let scratch = Scratch::new();
     let mut pty = explore(&scratch, "mini-resnet --set n=1 --steps 12");
-    pty.expect("step 12/12  in").press(":export tree.svg\r", "this pane is no chart").press("W\r", "wrote layers.csv");
-    assert!(scratch.read("layers.csv").contains("stem.conv"));
+    pty.expect("step 12/12  in").press(":export net.svg\r", "wrote net.svg").press("W\r", "wrote layers.csv");
+    assert!(scratch.read("layers.csv").contains("stem.conv") && scratch.read("net.svg").contains("basic block"));
+    pty.press("2:export tree.svg\r", "this pane is no chart");
     pty.press("3:focus spread\rW\r", "wrote chart.svg");
     assert!(scratch.read("chart.svg").contains("Activation spread"));
     pty.press("4:focus maps\r:export maps.svg\r", "this pane has no export");

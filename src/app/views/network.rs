@@ -1,4 +1,4 @@
-//! The tree, the table and the details.
+//! The tree, the table, the diagram and the details.
 
 use super::Outline;
 use crate::app::{Focus, Motion, Pane, Shown, View};
@@ -24,6 +24,7 @@ impl NetworkView {
         match pane {
             Pane::Detail => return motion.scroll(&mut self.detail_scroll, DETAIL_LINES),
             Pane::Table => self.outline.go_in_table(shown, motion),
+            Pane::Diagram => self.outline.go_in_diagram(shown, motion),
             _ => self.outline.go_in_tree(shown, motion),
         }
         self.detail_scroll = 0;
@@ -33,7 +34,7 @@ impl NetworkView {
         let is_showing = focus.view == View::Network && (self.shows_details || focus.pane == Pane::Detail);
         self.shows_details = !is_showing;
         focus.go_to(View::Network);
-        if matches!(focus.pane, Pane::Chart | Pane::Detail) {
+        if matches!(focus.pane, Pane::Chart | Pane::Detail | Pane::Diagram) {
             focus.pane = Pane::Tree;
         }
         focus.is_filled = false;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::app::{Motion, Shown};
 use crate::graph::{Graph, Item, NodeId, ROOT, ScopeKind};
+use crate::report::diagram::Diagram;
 use crate::report::layers::{Cells, Column, is_minor};
 use crate::report::numbers::Numbers;
 use crate::report::outline::{self, Row, has_row};
@@ -156,6 +157,20 @@ impl Outline {
             (Motion::Right, Some(true)) => self.go_in_tree(shown, Motion::Down),
             _ => self.selected = self.rows[motion.moved(index, self.rows.len()).unwrap_or(index)].item,
         }
+    }
+
+    /// Up and down go from block to block, and left and right from layer to layer.
+    pub(in crate::app) fn go_in_diagram(&mut self, shown: &Shown, motion: Motion) {
+        let graph = &*shown.network.graph;
+        let diagram = Diagram::new(graph);
+        let next = match motion {
+            Motion::Up => diagram.next_part(self.selected, false).or(Some(Item::Scope(ROOT))),
+            Motion::Down => diagram.next_part(self.selected, true),
+            Motion::Left => diagram.next_layer(self.selected, false),
+            Motion::Right => diagram.next_layer(self.selected, true),
+            _ => return self.go_in_tree(shown, motion),
+        };
+        self.reveal(shown, next.unwrap_or(self.selected));
     }
 
     /// Selects an item, and unfolds the blocks around it.

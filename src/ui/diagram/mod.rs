@@ -1,0 +1,95 @@
+//! The diagram: the whole network's profile, over the wiring of the selected block or of a typical one.
+
+mod profile;
+mod wiring;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Flex, Layout, Margin, Rect};
+use ratatui::text::{Line, Span};
+
+use self::wiring::Wiring;
+use super::look::{BOLD, Capabilities, FAINT};
+use super::pane::{clip_start, frame, put};
+use crate::app::{Pane, State};
+use crate::graph::{Item, ROOT};
+use crate::report::diagram::{Diagram, Subject};
+
+/// With less room, a profile would say too little.
+const LEAST_PROFILE: [u16; 2] = [30, 6];
+const TALLEST_PROFILE: u16 = 20;
+
+pub fn draw(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
+    let graph = state.graph();
+    let diagram = Diagram::new(graph);
+    let item = state.views.network.outline.selected;
+    let is_whole = item == Item::Scope(ROOT);
+    let selected = if is_whole { 0..0 } else { graph.nodes_of(item) };
+    let subject = if is_whole { diagram.signatures().into_iter().next() } else { diagram.subject(item) };
+
+    let inner = area.inner(Margin::new(2, 1));
+    let wiring_in = |room: Rect| Some(Wiring::fitted(&diagram, subject.as_ref()?, &selected, room));
+    let (profile_area, wiring) = if diagram.is_one_block() {
+        (None, wiring_in(inner))
+    } else {
+        match share(inner, wiring_in) {
+            Some((profile_area, wiring)) => (Some(profile_area), Some(wiring)),
+            None if is_whole => (Some(inner), None),
+            None => (None, wiring_in(inner)),
+        }
+    };
+
+    // A tall pane names its block where that is drawn, and a low one has only its frame for it.
+    let caption = subject.as_ref().filter(|_| wiring.is_some()).map(|subject| caption(subject, inner.width));
+    let has_caption_row = wiring.as_ref().is_some_and(|wiring| profile_area.is_some() && wiring.has_spare_row());
+    let key = format!("height: map size, width: channels, %: {}", diagram.cost_name);
+    let note = match &caption {
+        Some(caption) if !has_caption_row => caption.to_string(),
+        _ if key.len() + 12 <= usize::from(inner.width) => key,
+        _ => format!("% of {}", diagram.cost_name),
+    };
+    frame("Diagram", &note, state.focus.pane == Pane::Diagram, area, buffer);
+    if let Some(profile_area) = profile_area {
+        profile::draw(&diagram, &selected, profile_area, capabilities, buffer);
+    }
+    if let Some(mut wiring) = wiring {
+        if let Some(caption) = caption.filter(|_| has_caption_row) {
+            put(caption.centered(), wiring.take_row(), 0, buffer);
+        }
+        wiring.draw(&selected, capabilities, buffer);
+    }
+}
+
+fn caption(subject: &Subject, width: u16) -> Line<'static> {
+    let name = Span::styled(clip_start(&subject.name, usize::from(width) / 2), BOLD);
+    if subject.kind.is_empty() || subject.kind == subject.name {
+        return name.into();
+    }
+    Line::from(vec![name, Span::styled(format!(": {}", subject.kind), FAINT)])
+}
+
+/// Room for the profile above the whole wiring, or else beside it.
+fn share(inner: Rect, wiring_in: impl Fn(Rect) -> Option<Wiring>) -> Option<(Rect, Wiring)> {
+    let [least_width, least_height] = LEAST_PROFILE;
+    // The profile is given a fair part of a tall pane, unless the wiring needs that.
+    for kept in [(inner.height * 9 / 20).clamp(least_height, TALLEST_PROFILE), least_height] {
+        let room = Rect { height: inner.height.saturating_sub(kept), ..inner };
+        if let Some(mut wiring) = wiring_in(room).filter(Wiring::is_whole) {
+            let height = wiring.size()[1];
+            let air = ((room.height - height) / 2 + 1).min(3).min(room.height - height);
+            let heights = [Length((inner.height - height - air).min(TALLEST_PROFILE)), Length(height + air)];
+            let [above, below] = Layout::vertical(heights).flex(Flex::SpaceAround).areas(inner);
+            wiring.area = below;
+            return Some((above, wiring));
+        }
+    }
+    for kept in [inner.width / 2, least_width].into_iter().filter(|_| inner.height >= least_height) {
+        let room = Rect { width: inner.width.saturating_sub(kept.max(least_width) + 1), ..inner };
+        if let Some(mut wiring) = wiring_in(room).filter(Wiring::is_whole) {
+            let [left, right] = Layout::horizontal([Fill(1), Length(wiring.size()[0])]).spacing(1).areas(inner);
+            wiring.area = right;
+            return Some((left, wiring));
+        }
+    }
+    None
+}
