@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::{Effect, Opening, Outline, Shown, Side, State, View};
 use crate::graph::Toggle;
-use crate::model::{DataShape, LIVE_MACS, Model, RunSpec, Use};
+use crate::model::{DataShape, LIVE_MACS, Model, Named, RunSpec, Use};
 use crate::run::Setting;
 use crate::text;
 
@@ -113,19 +113,31 @@ impl State {
             if !model.paths().contains(&path) {
                 self.effects.push(Effect::Watch(vec![path.clone()]));
             }
-            self.bench.edited_copy = Some(path.to_string_lossy().into_owned());
+            let is_code = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py"));
+            self.bench.edited_copy = (!is_code).then(|| path.to_string_lossy().into_owned());
         }
-        let location = self.bench.edited_copy.clone().unwrap_or_else(|| model.location.clone());
-        self.ask_to_open(location, model.weights_path().map(PathBuf::from), Opening::Reload)
+        let named = match self.bench.edited_copy.clone() {
+            Some(copy) => Named { weights: model.weights_path().map(PathBuf::from), ..Named::new(copy) },
+            None => model.named(),
+        };
+        self.ask_to_open(named, Opening::Reload)
     }
 
     /// A built-in preset needs no disk, so it opens at once.
-    pub(super) fn ask_to_open(&mut self, location: String, weights: Option<PathBuf>, why: Opening) -> Result<()> {
-        if weights.is_none() && crate::preset::built_in_file(&location).is_some() {
-            return self.opened(why, Ok(Model::open(&location, None)?.into()));
+    pub(super) fn ask_to_open(&mut self, named: Named, why: Opening) -> Result<()> {
+        let location = &named.location;
+        if named.weights.is_none() && crate::preset::built_in_file(location).is_some() {
+            return self.opened(why, Ok(Model::open(location, None)?.into()));
+        }
+        let is_users_choice = match why {
+            Opening::Show | Opening::Compare => !self.bench.is_scripted,
+            Opening::Reload => self.bench.shown.spec.model.is_from_code(),
+        };
+        if !is_users_choice {
+            named.check_is_not_code()?;
         }
         self.bench.files_awaited += 1;
-        self.effects.push(Effect::Open { location, weights, why });
+        self.effects.push(Effect::Open(named, why));
         Ok(())
     }
 

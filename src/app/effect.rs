@@ -7,7 +7,7 @@ use crossterm::event::KeyEvent;
 
 use super::{Inquiry, Lesson};
 use crate::graph::Graph;
-use crate::model::{DataShape, ExportFormat, Model, Network, Resolved, RunSpec};
+use crate::model::{DataShape, ExportFormat, Model, Named, Network, Resolved, RunSpec};
 use crate::run::{Inspection, Memory, Planes, Run, RunEvent, RunId, Settings};
 use crate::schedule::Submission;
 use crate::store::outputs::Outputs;
@@ -24,11 +24,8 @@ pub enum Opening {
 
 #[derive(Debug, Clone)]
 pub enum Effect {
-    Open {
-        location: String,
-        weights: Option<PathBuf>,
-        why: Opening,
-    },
+    /// It runs any code that is named, so only what the user has named may go here.
+    Open(Named, Opening),
     /// Reload the model whenever one of these files changes.
     Watch(Vec<PathBuf>),
     /// Load a run's data, to learn its channels and classes.

@@ -15,9 +15,10 @@ pub struct OptionRow {
     pub section: &'static str,
 }
 
-const SETTINGS: [(&str, &str); 16] = [
+const SETTINGS: [(&str, &str); 24] = [
     ("data", "shapes, or the path of a data set"),
     ("steps", "How long to train"),
+    ("epochs", "How long to train"),
     ("seconds", "How long to train"),
     ("batch", "Samples in each step"),
     ("optimizer", "Choosing one drops the recipe's decay, schedule, warm-up and clipping"),
@@ -29,6 +30,13 @@ const SETTINGS: [(&str, &str); 16] = [
     ("clip", "The largest gradient norm; 0 for no limit"),
     ("flip", "Mirror half of the training images"),
     ("crop", "The largest random shift, in pixels"),
+    ("resized_crop", "The least share of the area that a random crop keeps; 0 for no crop"),
+    ("balance", "Draw each class equally often"),
+    ("freeze", "The parts that keep their weights; H freezes the selected one"),
+    ("label_smoothing", "The share of each label that is spread over all classes"),
+    ("nesterov", "Nesterov's momentum, for sgd"),
+    ("milestones", "Where the step schedule takes a tenth of the rate"),
+    ("keep", "Which weights are saved: the last, or the best in validation"),
     ("seed", "Decides the starting weights, the batches and dropout"),
     ("device", "Where to train"),
     ("threads", "Threads for each run"),
@@ -52,10 +60,13 @@ fn setting_steps(key: &str, value: &str) -> Option<[String; 2]> {
         let index = words.iter().position(|word| value.starts_with(word) && (key == "device" || *word == value))?;
         return Some([words.len() - 1, 1].map(|by| words[(index + by) % words.len()].to_owned()));
     }
-    let number: f64 = value.parse().ok().filter(|_| key != "data")?;
+    let number: f64 = value.parse().ok().filter(|_| !["data", "milestones"].contains(&key))?;
     let steps = match key {
         "batch" => rungs((0..14).map(|power| f64::from(1 << power)), number),
         "lr" => rungs(round_numbers(-6..=1), number),
+        "epochs" => rungs(round_numbers(0..=4), number),
+        "label_smoothing" => rungs([0.0, 0.05, 0.1, 0.2], number),
+        "resized_crop" => rungs([0.0, 0.08, 0.25, 0.5, 0.75], number),
         "momentum" => rungs([0.0, 0.5, 0.8, 0.9, 0.95, 0.99], number),
         "weight_decay" | "clip" => {
             rungs([0.0].into_iter().chain(round_numbers(if key == "clip" { -1..=1 } else { -5..=-1 })), number)

@@ -279,6 +279,10 @@ fn longer(run: &Run, steps: Option<u64>) -> Result<Length> {
     let (key, amount) = match (run.settings.length, steps) {
         (Length::Seconds(seconds), None) => ("seconds", 2.0 * seconds),
         (Length::Seconds(_), Some(more)) => ("steps", run.metrics.steps() as f64 + more as f64),
+        (Length::Epochs(planned), more) => {
+            let more = more.map_or(planned, |steps| steps.div_ceil(run.header.epoch_steps.unwrap_or(1).max(1)));
+            ("epochs", planned as f64 + more as f64)
+        }
         (Length::Steps(planned), more) => ("steps", planned as f64 + more.unwrap_or(planned) as f64),
     };
     match Setting::parse(key, &amount.to_string()).map_err(Error::msg)? {

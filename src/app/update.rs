@@ -7,6 +7,7 @@ use crossterm::event::KeyEvent;
 
 use super::action::chosen_or_next;
 use super::{Action, Effect, Event, Motion, Opening, Pane, Popup, State, TerminalEffect, View, keys};
+use crate::model::Named;
 
 /// Training that would take this long to do again is worth a question.
 const SECONDS_WORTH_ASKING: f64 = 60.0;
@@ -87,8 +88,8 @@ impl State {
         match action {
             Action::Open { model: None } => self.popup = Some(Popup::picker(Opening::Show)),
             Action::Compare { model: None } => self.popup = Some(Popup::picker(Opening::Compare)),
-            Action::Open { model: Some(location) } => self.ask_to_open(location, None, Opening::Show)?,
-            Action::Compare { model: Some(location) } => self.ask_to_open(location, None, Opening::Compare)?,
+            Action::Open { model: Some(location) } => self.ask_to_open(Named::new(location), Opening::Show)?,
+            Action::Compare { model: Some(location) } => self.ask_to_open(Named::new(location), Opening::Compare)?,
             Action::Set { pairs } => {
                 self.set(&pairs)?;
                 self.follow_change();

@@ -70,6 +70,7 @@ enum Command {
 
 impl Arguments {
     fn run(self) -> Result<()> {
+        crate::engine::chosen_threads()?;
         match self.command {
             None => self.explore.run(),
             Some(Command::Runs(command)) => command.run(),
@@ -133,7 +134,8 @@ pub fn main() -> ExitCode {
         return ExitCode::from(128 + *signal as u8);
     }
     // A mistake in a file starts with its place, which editors can jump to.
-    let prefix = if error.is::<crate::yaml::Error>() { "" } else { "error: " };
+    let starts_with_place = error.chain().next().is_some_and(|first| first.is::<crate::yaml::Error>());
+    let prefix = if starts_with_place { "" } else { "error: " };
     output::note(&format!("{prefix}{}", text::plain_lines(&format!("{error:#}"))));
     ExitCode::FAILURE
 }

@@ -7,9 +7,10 @@ use anyhow::{Context, Error, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, StringValueParser, TypedValueParser};
 use clap::{Args, ValueHint};
 
+use super::waiting;
 use crate::data::Fit;
 use crate::graph::Shape;
-use crate::model::{Form, Model, RunSpec};
+use crate::model::{Form, Named, RunSpec};
 use crate::preset;
 use crate::run::{Setting, assignment};
 use crate::schedule::Site;
@@ -37,10 +38,9 @@ impl TypedValueParser for ModelName {
 
 /// How every command takes its MODEL.
 pub fn model_argument(arg: clap::Arg) -> clap::Arg {
-    arg.value_parser(ModelName)
-        .hide_possible_values(true)
-        .value_name("MODEL")
-        .help("A preset's name, a YAML file, an ONNX file, or weights saved by `train`")
+    arg.value_parser(ModelName).hide_possible_values(true).value_name("MODEL").help(
+        "A preset's name, a YAML or ONNX file, weights saved by `train`, FILE.py:NAME, timm:NAME or torchvision:NAME",
+    )
 }
 
 #[derive(Args, Clone)]
@@ -58,7 +58,7 @@ pub struct ModelOptions {
     /// Take the full-size form, as everything else does by default
     #[arg(long, overrides_with = "mini")]
     full: bool,
-    /// Safetensors weights
+    /// Safetensors, a PyTorch checkpoint or ONNX; or `pretrained`, for timm's and torchvision's published weights
     #[arg(long, value_name = "FILE")]
     weights: Option<PathBuf>,
 }
@@ -66,7 +66,8 @@ pub struct ModelOptions {
 impl ModelOptions {
     pub fn open(&self, model: &str) -> Result<RunSpec> {
         let input = self.input.as_deref().map(Shape::parse_input).transpose().map_err(Error::msg)?;
-        let mut spec = RunSpec::new(Model::open(model, self.weights.as_deref())?);
+        let named = Named { location: model.to_owned(), weights: self.weights.clone(), input };
+        let mut spec = RunSpec::new(waiting::with_stages(model, |say| named.open(say))?);
         spec.options.form = self.mini.then_some(Form::Mini).or(self.full.then_some(Form::Full));
         spec.options.input = input;
         for (key, value) in &self.set {
@@ -125,8 +126,11 @@ pub struct TrainingOptions {
     #[arg(long, value_name = "shapes|PATH", value_hint = ValueHint::AnyPath, value_parser = setting("data"))]
     data: Option<Setting>,
     /// Train for this many steps
-    #[arg(long, value_name = "N", value_parser = setting("steps"), conflicts_with = "seconds")]
+    #[arg(long, value_name = "N", value_parser = setting("steps"), conflicts_with_all = ["epochs", "seconds"])]
     steps: Option<Setting>,
+    /// Train for this many passes over the data
+    #[arg(long, value_name = "N", value_parser = setting("epochs"), conflicts_with = "seconds")]
+    epochs: Option<Setting>,
     /// Train for this long
     #[arg(long, value_name = "S", value_parser = setting("seconds"))]
     seconds: Option<Setting>,
@@ -136,7 +140,7 @@ pub struct TrainingOptions {
     /// Decides the starting weights, the batches and dropout
     #[arg(long, value_name = "N", value_parser = setting("seed"))]
     seed: Option<Setting>,
-    /// Threads for each run [default: up to 4]
+    /// Threads for each run [default: CNN_TUI_THREADS, else up to 4]
     #[arg(long, value_name = "N", value_parser = setting("threads"))]
     threads: Option<Setting>,
     /// Where to train
@@ -151,12 +155,21 @@ pub struct TrainingOptions {
     /// SGD's momentum, or Adam's first beta [default: 0.9]
     #[arg(long, value_name = "M", value_parser = setting("momentum"))]
     momentum: Option<Setting>,
+    /// Nesterov's momentum, with sgd
+    #[arg(long)]
+    nesterov: bool,
+    /// The share of each label that the loss spreads over all classes
+    #[arg(long, value_name = "S", value_parser = setting("label_smoothing"))]
+    label_smoothing: Option<Setting>,
     /// L2 for sgd and adam, decoupled for adamw
     #[arg(long, value_name = "D", value_parser = setting("weight_decay"))]
     weight_decay: Option<Setting>,
     /// How the rate changes after the warm-up
     #[arg(long, value_parser = word("schedule"), ignore_case = true)]
     schedule: Option<Setting>,
+    /// Where the step schedule takes a tenth of the rate: epochs with --epochs, else steps [default: at 50% and 75%]
+    #[arg(long, value_name = "A,B", value_parser = setting("milestones"))]
+    milestones: Option<Setting>,
     /// Raise the rate linearly over this many steps
     #[arg(long, value_name = "STEPS", value_parser = setting("warmup"))]
     warmup: Option<Setting>,
@@ -172,6 +185,18 @@ pub struct TrainingOptions {
     /// Shift training images at random by up to this many pixels
     #[arg(long, value_name = "PIXELS", value_parser = setting("crop"), num_args = 0..=1, default_missing_value = "4")]
     crop: Option<Setting>,
+    /// Train on random parts of the images, from this share of their area up
+    #[arg(long, value_name = "SHARE", value_parser = setting("resized_crop"), num_args = 0..=1, default_missing_value = "0.25")]
+    resized_crop: Option<Setting>,
+    /// Draw each class equally often
+    #[arg(long)]
+    balance: bool,
+    /// Keep the weights and running statistics of every layer but the last, or of those below these names
+    #[arg(long, value_name = "backbone|NAME,...", value_parser = setting("freeze"))]
+    freeze: Option<Setting>,
+    /// Which weights are saved; the best go by validation accuracy
+    #[arg(long, value_parser = word("keep"), ignore_case = true)]
+    keep: Option<Setting>,
     #[command(flatten)]
     pictures: PictureOptions,
 }
@@ -196,12 +221,24 @@ impl TrainingOptions {
             eval_every,
             flip,
             crop,
+            epochs,
+            nesterov,
+            label_smoothing,
+            milestones,
+            resized_crop,
+            balance,
+            freeze,
+            keep,
             pictures: _,
         } = self.clone();
         let flip = flip.then_some(Setting::Flip(true));
-        let tuning = [optimizer, lr, momentum, weight_decay, schedule, warmup, clip];
-        let others = [data, steps, seconds, batch, seed, threads, device, eval_every, flip, crop];
-        tuning.into_iter().chain(others).flatten().collect()
+        let nesterov = nesterov.then_some(Setting::Nesterov(true));
+        let balance = balance.then_some(Setting::Balance(true));
+        let tuning =
+            [optimizer, lr, momentum, nesterov, weight_decay, label_smoothing, schedule, milestones, warmup, clip];
+        let batches = [data, batch, flip, crop, resized_crop, balance];
+        let others = [steps, epochs, seconds, seed, threads, device, eval_every, freeze, keep];
+        tuning.into_iter().chain(batches).chain(others).flatten().collect()
     }
 
     pub fn apply(&self, mut spec: RunSpec) -> RunSpec {
@@ -213,7 +250,7 @@ impl TrainingOptions {
 
     /// A resumed run must stay the same run: only its length and where it runs may change.
     pub fn changes_on_resuming(&self, options: &ModelOptions) -> Result<Vec<Setting>> {
-        let refusal = "--resume takes the settings from the folder; only --steps, --seconds, --threads and --device may change, and --data if it has moved";
+        let refusal = "--resume takes the settings from the folder; only --steps, --epochs, --seconds, --threads and --device may change, and --data if it has moved";
         let ModelOptions { set, input, mini, full, weights } = options;
         ensure!(input.is_none() && !mini && !full && weights.is_none() && !self.pictures.is_given(), refusal);
         let mut changes = Vec::new();

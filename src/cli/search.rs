@@ -50,6 +50,7 @@ impl Search {
         let out = self
             .training
             .check(&mut sweep, |outputs| files.iter().flatten().try_for_each(|path| outputs.check(path, FOUND)))?;
+        sweep.announce(&cache);
         if self.training.detach {
             return watching::detach(sweep, &site, out);
         }
@@ -63,6 +64,7 @@ impl Search {
         if let Some(first) = found.first().filter(|_| self.contest) {
             let varied = RunSpec::rivals(&first.network(None, Use::Training)?);
             let mut rivals = Sweep::new(&first.sweep(&varied, 1)?, &cache)?;
+            rivals.announce(&cache);
             watching::train(&mut rivals, &site, None, cache)?;
             for member in &mut sweep.members {
                 let label = &mut member.run.label;

@@ -26,21 +26,15 @@ pub struct Sweep {
     /// Why each of the other runs cannot be trained.
     pub refusals: Vec<Error>,
     /// Holds the runs' data in memory, between checking it and training on it.
-    _jobs: Vec<Job>,
+    jobs: Vec<Job>,
 }
 
 impl Sweep {
     pub fn new(specs: &[RunSpec], cache: &DataCache) -> Result<Self> {
         let prepared = with_progress("loading data", |progress| prepare_all(specs, cache, progress))?;
         let (runs, jobs): (Vec<Resolved>, Vec<Job>) = prepared.into_iter().unzip();
-        if let Some(first) = jobs.first() {
-            announce(first, jobs.len());
-        }
-        for note in jobs.iter().flat_map(Job::notes).unique() {
-            output::remark(&note);
-        }
         let member = |resolved: Resolved| Member { run: resolved.run(), resolved: Arc::new(resolved), save: None };
-        let mut sweep = Self { members: runs.into_iter().map(member).collect(), refusals: Vec::new(), _jobs: jobs };
+        let mut sweep = Self { members: runs.into_iter().map(member).collect(), refusals: Vec::new(), jobs };
         sweep.relabel();
         Ok(sweep)
     }
@@ -61,16 +55,22 @@ impl Sweep {
         Ok(sweep)
     }
 
-    /// Gives resumed runs the opening line that new ones get. Data that does not load is for its run to report.
-    pub fn announce_resumed(&mut self, cache: &DataCache) {
+    /// Says what is about to train. Data that does not load is for its run to report.
+    pub fn announce(&mut self, cache: &DataCache) {
         let is_lengthened = |member: &Member| member.run.settings.length != member.resolved.settings.length;
         let unfinished =
             self.members.iter().filter(|member| !member.run.status.is_over() || is_lengthened(member)).collect_vec();
         if let Some(first) = unfinished.first()
             && let Ok(job) = with_progress("loading data", |progress| first.resolved.job(cache, progress))
         {
-            announce(&job, unfinished.len());
-            self._jobs.push(job);
+            match unfinished.len() {
+                1 => output::note(&job.plan()),
+                runs => output::note(&format!("{} (the first of {runs} runs)", job.plan())),
+            }
+            for note in self.jobs.iter().flat_map(Job::notes).unique() {
+                output::remark(&note);
+            }
+            self.jobs.push(job);
         }
     }
 
@@ -121,13 +121,6 @@ impl Sweep {
             }
         }
         Ok(true)
-    }
-}
-
-fn announce(first: &Job, runs: usize) {
-    match runs {
-        1 => output::note(&first.plan()),
-        _ => output::note(&format!("{} (the first of {runs} runs)", first.plan())),
     }
 }
 

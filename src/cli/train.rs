@@ -30,6 +30,7 @@ impl Train {
         let cache = Arc::default();
         let mut sweep = self.training.sweep(self.model.as_deref().unwrap_or(DEFAULT_MODEL), &cache, Ok)?;
         let out = self.training.check(&mut sweep, |_| Ok(()))?;
+        sweep.announce(&cache);
         if self.training.detach {
             return watching::detach(sweep, &self.training.sweep.site()?, out);
         }
@@ -63,9 +64,7 @@ impl Training {
     ) -> Result<Sweep> {
         self.sweep.site()?;
         if !self.sweep.resume.is_empty() {
-            let mut sweep = Sweep::reopen(&self.sweep.resume, &self.training.changes_on_resuming(&self.options)?)?;
-            sweep.announce_resumed(cache);
-            return Ok(sweep);
+            return Sweep::reopen(&self.sweep.resume, &self.training.changes_on_resuming(&self.options)?);
         }
         let spec = adapt(self.training.apply(self.options.open(model)?))?;
         Sweep::new(&spec.sweep(&self.sweep.vary, self.sweep.seeds.into())?, cache)
@@ -114,7 +113,7 @@ impl Training {
     pub fn train(&self, sweep: &mut Sweep, out: Option<Root>, cache: Arc<DataCache>) -> Result<()> {
         watching::train(sweep, &self.sweep.site()?, out, cache)?;
         for member in sweep.members.iter().filter(|member| member.run.status == Status::Diverged) {
-            if let Some(path) = &member.save {
+            if let Some(path) = member.save.as_ref().filter(|_| member.run.best_validation().is_none()) {
                 output::remark(&format!("{} is not written, as its run diverged", path.display()));
             }
         }

@@ -5,11 +5,12 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Error, Result};
+use indexmap::IndexMap;
 use indicatif::ProgressBar;
 use itertools::Itertools;
 
 use super::signals::Held;
-use super::sweep::Sweep;
+use super::sweep::{Member, Sweep};
 use super::{Signalled, output, waiting};
 use crate::report::runs;
 use crate::run::{Record, Run, RunEvent, RunId, Status};
@@ -93,10 +94,24 @@ pub fn train(sweep: &mut Sweep, site: &Site, out: Option<Root>, cache: Arc<DataC
         output::remark(&format!("this is kept in {folder}"));
     }
     sweep.relabel();
-    let unfinished = sweep.members.extract_if(.., |member| !member.run.status.is_over());
-    let reasons = unfinished.map(|member| member.run.reason.unwrap_or_else(|| stopped_elsewhere(&member.run.folder)));
-    sweep.refusals.extend(reasons.unique().map(Error::msg).collect_vec());
+    let count = sweep.members.len();
+    let mut failures = IndexMap::<String, Vec<Run>>::new();
+    for Member { run, .. } in sweep.members.extract_if(.., |member| !member.run.status.is_over()) {
+        failures.entry(run.reason.clone().unwrap_or_else(|| stopped_elsewhere(&run.folder))).or_default().push(run);
+    }
+    for (reason, runs) in failures {
+        let named = match &runs[..] {
+            _ if runs.len() == count => reason,
+            [run] => format!("{}: {reason}", name(run)),
+            _ => format!("{} and {} more: {reason}", name(&runs[0]), runs.len() - 1),
+        };
+        sweep.refusals.push(Error::msg(named));
+    }
     Ok(())
+}
+
+fn name(run: &Run) -> String {
+    format!("{}, seed {}", run.label, run.settings.seed)
 }
 
 fn stopped_elsewhere(folder: &Option<PathBuf>) -> String {
@@ -136,6 +151,7 @@ impl Watcher<'_> {
         let run = &mut self.sweep.members[index].run;
         self.progress -= run.progress();
         match event {
+            RunEvent::Note(note) if count > 1 => self.bar.suspend(|| output::remark(&format!("{}: {note}", name(run)))),
             RunEvent::Note(note) => self.bar.suspend(|| output::remark(&note)),
             RunEvent::Loading(Some(fraction)) => {
                 self.bar.set_message(format!("loading data  {:.0}%", 100.0 * fraction))
@@ -162,9 +178,9 @@ impl Watcher<'_> {
 }
 
 fn status(run: &Run, is_sweep: bool) -> String {
-    let Run { label, settings, metrics, .. } = run;
+    let metrics = &run.metrics;
     let parts = [
-        is_sweep.then(|| format!("{label}, seed {}:", settings.seed)),
+        is_sweep.then(|| name(run) + ":"),
         Some(runs::step(run)),
         metrics.final_loss().map(|loss| format!("loss {}", figure(loss))),
         metrics.val_accuracy().map(|accuracy| format!("validation {:.1}%", 100.0 * accuracy)),

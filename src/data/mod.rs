@@ -3,6 +3,7 @@
 mod array;
 mod cifar;
 mod classes;
+mod crops;
 mod dataset;
 mod fit;
 mod folders;
@@ -12,7 +13,7 @@ mod labels;
 mod listing;
 mod numpy;
 mod parts;
-mod pickle;
+pub mod pickle;
 mod picture;
 mod picture_set;
 mod preprocessing;
@@ -30,6 +31,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::progress::Progress;
 use crate::run::DataSource;
+pub use crops::resized_crops;
 use dataset::Loaded;
 pub use dataset::{Dataset, Pixels, Split, Standardise, TestSet};
 pub use fit::Fit;
@@ -40,7 +42,7 @@ pub use numpy::read_batch;
 use parts::Purpose;
 pub use picture::{read_image, read_images};
 pub use preprocessing::{FloatRange, Preprocessing};
-pub use sampler::Sampler;
+pub use sampler::{BalancedSampler, Sampler};
 pub use shapes::CLASSES as SHAPE_CLASSES;
 
 const KINDS: &str = "the data can be `shapes`, a folder with a folder of pictures for each class, \

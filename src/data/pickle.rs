@@ -24,6 +24,8 @@ pub enum Object<'a> {
     Global(&'a str),
     /// The function, its arguments, and any state that was given to the result.
     Call(ObjectId, ObjectId, Option<ObjectId>),
+    /// What stands for something that is stored outside the pickle.
+    Reference(ObjectId),
 }
 
 /// A NumPy array in row-major order.
@@ -35,16 +37,24 @@ pub struct PickledArray<'a> {
 
 pub struct Pickle<'a> {
     objects: Vec<Object<'a>>,
-    root: ObjectId,
+    pub root: ObjectId,
 }
 
 impl<'a> Pickle<'a> {
-    pub fn read(bytes: &'a [u8]) -> Result<Self> {
+    pub fn read(mut bytes: &'a [u8]) -> Result<Self> {
+        Self::read_next(&mut bytes)
+    }
+
+    /// Leaves what follows the pickle in `bytes`.
+    pub fn read_next(bytes: &mut &'a [u8]) -> Result<Self> {
         let mut machine = Machine { rest: bytes, ..Machine::default() };
         loop {
             ensure!(machine.objects.len().max(machine.stack.len()) < MAX_OBJECTS, "it holds too many objects");
             match machine.take(1)?[0] {
-                b'.' => return Ok(Self { root: machine.pop()?, objects: machine.objects }),
+                b'.' => {
+                    *bytes = machine.rest;
+                    return Ok(Self { root: machine.pop()?, objects: machine.objects });
+                }
                 opcode => machine.run(opcode)?,
             }
         }
@@ -52,9 +62,33 @@ impl<'a> Pickle<'a> {
 
     /// The value of `key` in the dictionary that the file holds.
     pub fn get(&self, key: &str) -> Option<ObjectId> {
-        let (entries, _) = self.items(self.root)?.as_chunks();
-        let entry = entries.iter().find(|[own, _]| self.bytes(*own).is_some_and(|own| *own == *key.as_bytes()));
-        entry.map(|[_, value]| *value)
+        self.entry(self.root, key)
+    }
+
+    pub fn entry(&self, dictionary: ObjectId, key: &str) -> Option<ObjectId> {
+        self.entries(dictionary).find(|(own, _)| own == key).map(|(_, value)| value)
+    }
+
+    /// Those of a dictionary's entries whose keys are text.
+    pub fn entries(&self, dictionary: ObjectId) -> impl Iterator<Item = (String, ObjectId)> {
+        let (entries, _) = self.items(dictionary).unwrap_or_default().as_chunks();
+        entries.iter().filter_map(|&[key, value]| Some((self.text(key)?, value)))
+    }
+
+    pub fn text(&self, id: ObjectId) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.bytes(id)?).into_owned())
+    }
+
+    pub fn global(&self, id: ObjectId) -> Option<&'a str> {
+        if let Object::Global(name) = self.objects[id] { Some(name) } else { None }
+    }
+
+    pub fn reference(&self, id: ObjectId) -> Option<ObjectId> {
+        if let Object::Reference(target) = self.objects[id] { Some(target) } else { None }
+    }
+
+    pub fn references(&self) -> impl Iterator<Item = ObjectId> {
+        (0..self.objects.len()).filter_map(|id| self.reference(id))
     }
 
     pub fn items(&self, id: ObjectId) -> Option<&[ObjectId]> {
@@ -78,10 +112,9 @@ impl<'a> Pickle<'a> {
         }
     }
 
-    fn call(&self, id: ObjectId) -> Option<(&'a str, &[ObjectId], Option<ObjectId>)> {
+    pub fn call(&self, id: ObjectId) -> Option<(&'a str, &[ObjectId], Option<ObjectId>)> {
         let Object::Call(function, arguments, state) = self.objects[id] else { return None };
-        let Object::Global(name) = self.objects[function] else { return None };
-        Some((name, self.items(arguments)?, state))
+        Some((self.global(function)?, self.items(arguments)?, state))
     }
 
     pub fn array(&self, id: ObjectId) -> Option<PickledArray<'a>> {
@@ -111,7 +144,7 @@ struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    /// The opcodes of protocols 2 to 5 that dictionaries, lists and arrays use. Python's `pickletools` names them.
+    /// The opcodes of protocols 2 to 5 that data sets and checkpoints use. Python's `pickletools` names them.
     fn run(&mut self, opcode: u8) -> Result<()> {
         let object = match opcode {
             b'K' => Object::Int(self.number(1)? as i64),
@@ -121,14 +154,19 @@ impl<'a> Machine<'a> {
             0x89 => Object::Int(0),
             b'N' => Object::Other,
             b'G' => self.take(8).map(|_| Object::Other)?,
-            0x8a => self.counted(1).map(|_| Object::Other)?,
+            0x8a => match self.counted(1)? {
+                bytes if bytes.len() > 8 || bytes.last() >= Some(&0x80) => Object::Other,
+                bytes => Object::Int(bytes.iter().rev().fold(0, |int, &byte| int << 8 | i64::from(byte))),
+            },
+            0x8b => self.counted(4).map(|_| Object::Other)?,
+            b'Q' => Object::Reference(self.pop()?),
             b'U' | b'C' => Object::Bytes(self.counted(1)?),
             b'T' | b'B' => Object::Bytes(self.counted(4)?),
             0x8e | 0x96 => Object::Bytes(self.counted(8)?),
             0x8c => Object::Text(str::from_utf8(self.counted(1)?)?),
             b'X' => Object::Text(str::from_utf8(self.counted(4)?)?),
-            b']' | b')' | b'}' => Object::Items(Vec::new()),
-            b't' => Object::Items(self.pop_to_mark()?),
+            b']' | b')' | b'}' | 0x8f => Object::Items(Vec::new()),
+            b't' | 0x91 => Object::Items(self.pop_to_mark()?),
             0x85..=0x87 => Object::Items(self.pop_several(usize::from(opcode - 0x84))?),
             b'c' => {
                 let _module = self.line()?;
@@ -141,7 +179,11 @@ impl<'a> Machine<'a> {
             }
             b'R' | 0x81 => {
                 let arguments = self.pop()?;
-                Object::Call(self.pop()?, arguments, None)
+                let function = self.pop()?;
+                match self.objects[function] {
+                    Object::Global("OrderedDict") => Object::Items(self.pairs_given(arguments)),
+                    _ => Object::Call(function, arguments, None),
+                }
             }
             _ => return self.rearrange(opcode),
         };
@@ -150,12 +192,21 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
+    /// The keys and values in turn that an ordered dictionary is made with. Only Python 2 gives it any.
+    fn pairs_given(&self, arguments: ObjectId) -> Vec<ObjectId> {
+        let items = |&id: &ObjectId| if let Object::Items(items) = &self.objects[id] { &items[..] } else { &[] };
+        let pairs = items(&arguments).iter().take(1).flat_map(items);
+        pairs.flat_map(|pair| items(pair).iter().take(2)).copied().collect()
+    }
+
     /// The opcodes that make no new object.
     fn rearrange(&mut self, opcode: u8) -> Result<()> {
         match opcode {
             0x80 => _ = self.take(1)?,
             0x95 => _ = self.take(8)?,
             0x98 => {}
+            b'0' => _ = self.pop()?,
+            b'1' => _ = self.pop_to_mark()?,
             b'(' => self.marks.push(self.stack.len()),
             b'q' | b'r' | 0x94 => {
                 let key = match opcode {
@@ -169,7 +220,7 @@ impl<'a> Machine<'a> {
                 let key = self.number(if opcode == b'h' { 1 } else { 4 })?;
                 self.stack.push(*self.memo.get(&key).context(DAMAGED)?);
             }
-            b'a' | b's' | b'e' | b'u' => {
+            b'a' | b's' | b'e' | b'u' | 0x90 => {
                 let more = match opcode {
                     b'a' => self.pop_several(1)?,
                     b's' => self.pop_several(2)?,

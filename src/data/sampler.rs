@@ -1,5 +1,6 @@
 //! Which images make up each step's batch.
 
+use itertools::Itertools;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_pcg::Pcg64Mcg;
@@ -32,6 +33,37 @@ impl Sampler {
                 self.order = shuffled(self.len, seed_from(self.seed, &format!("epoch {epoch}")));
             }
             batch.extend(self.order[offset..].iter().take(size - batch.len()));
+        }
+        batch
+    }
+}
+
+/// Batches in which the classes take turns. Each goes through its own images without replacement.
+#[derive(Debug, Clone)]
+pub struct BalancedSampler {
+    turns: Sampler,
+    /// The images of each class that has any, and their order.
+    classes: Vec<(Vec<u32>, Sampler)>,
+}
+
+impl BalancedSampler {
+    pub fn new(labels: &[u32], seed: u64) -> Self {
+        let by_class = labels.iter().zip(0..).into_group_map();
+        let mut classes = Vec::new();
+        for (class, images) in by_class.into_iter().sorted() {
+            let order = Sampler::new(images.len(), seed_from(seed, &format!("class {class}")));
+            classes.push((images, order));
+        }
+        Self { turns: Sampler::new(classes.len(), seed), classes }
+    }
+
+    /// As for [`Sampler::batch`].
+    pub fn batch(&mut self, step: u64, size: usize) -> Vec<u32> {
+        let mut batch = Vec::with_capacity(size);
+        for (position, class) in (step * size as u64..).zip(self.turns.batch(step, size)) {
+            let round = position / self.classes.len() as u64;
+            let (images, order) = &mut self.classes[class as usize];
+            batch.push(images[order.batch(round, 1)[0] as usize]);
         }
         batch
     }

@@ -32,7 +32,7 @@ pub enum Images {
 }
 
 /// One sample of a batch. It is mirrored first, then read `offset` rows and columns further on, with zeros outside.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Pick {
     pub index: u32,
     pub flip: bool,

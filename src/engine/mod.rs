@@ -26,9 +26,10 @@ pub use mixing::Mixing;
 use self::cpu::{Cpu, Isa};
 use self::trainer::Trainer;
 use crate::graph::{Frozen, Graph, INPUT, NodeId, OPTIMIZER_PREFIX, Tensor, TensorSpec, Weights};
-use crate::run::{Device, LayerStatistics, Length, Optimizer, Settings};
+use crate::run::{Device, LayerStatistics, Length, Optimizer, Setting, Settings};
 
 const DEFAULT_THREADS: usize = 4;
+const THREADS_VARIABLE: &str = "CNN_TUI_THREADS";
 /// Names an instruction set to use in place of the best one: `avx2` or `scalar`.
 const SIMD_VARIABLE: &str = "CNN_TUI_SIMD";
 
@@ -102,6 +103,7 @@ impl Setup {
         let step_seconds = 3.0 * self.batch_macs() as f64 / CPU_MACS_PER_SECOND;
         match self.length {
             Length::Steps(steps) => steps.max(FEWEST_STEPS) as f64 * step_seconds > SHORT_SECONDS,
+            Length::Epochs(_) => FEWEST_STEPS as f64 * step_seconds > SHORT_SECONDS,
             Length::Seconds(seconds) => seconds > SHORT_SECONDS,
         }
     }
@@ -176,8 +178,17 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// The count that the environment gives each run which is not told otherwise.
+pub fn chosen_threads() -> Result<Option<usize>> {
+    let Some(text) = std::env::var(THREADS_VARIABLE).ok().filter(|text| !text.is_empty()) else { return Ok(None) };
+    match Setting::parse("threads", &text) {
+        Ok(Setting::Threads(count)) => Ok(Some(count)),
+        _ => bail!("{THREADS_VARIABLE} must be a whole number from 1 to 256, not `{text}`"),
+    }
+}
+
 pub fn default_threads() -> usize {
-    cores().min(DEFAULT_THREADS)
+    chosen_threads().ok().flatten().unwrap_or(cores().min(DEFAULT_THREADS))
 }
 
 /// How many runs like this one may be on GPUs at once, which is one to a card. None, if it is for the CPU.

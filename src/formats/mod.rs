@@ -1,5 +1,6 @@
 //! Files that other programs read and write.
 
+mod checkpoint;
 pub mod dot;
 pub mod onnx;
 pub mod preset;

@@ -66,7 +66,7 @@ impl Model {
     }
 
     fn digest_weights(&self) -> Result<FirstWeights> {
-        let Some(mut weights) = self.read_weights()? else { return Ok(FirstWeights::Seeded) };
+        let Some(mut weights) = self.stored_weights()? else { return Ok(FirstWeights::Seeded) };
         weights.sort_keys();
         let mut digest = Digest::default();
         for (name, tensor) in &weights {

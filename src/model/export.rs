@@ -44,8 +44,9 @@ impl Model {
             ExportFormat::Yaml => self.to_yaml(&network.choices)?,
             ExportFormat::Dot => dot::drawing(graph, &title),
             ExportFormat::Onnx => {
-                let stored = self.read_weights()?;
+                let stored = self.read_weights(graph)?;
                 let note = match &stored {
+                    Some(_) if self.random_share() > 0.0 => Some(self.lack_of_weights()),
                     None => Some(format!("the export has random weights: {}", self.lack_of_weights())),
                     Some(stored) => graph.first_without(stored).map(|layer| {
                         format!(

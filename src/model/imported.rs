@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{Network, Use};
 use crate::formats::onnx::{FRESH, Import, Imported};
 use crate::formats::preset::source;
-use crate::graph::{Graph, Node, Shape, Toggle, Toggles};
+use crate::graph::{Graph, Node, Shape, TensorSpec, Toggle, Toggles};
 use crate::preset::{self, About, Choices, Preset};
 use crate::run::Settings;
 use crate::text;
@@ -75,7 +75,7 @@ pub(super) fn to_yaml(import: &Import, about: &About, choices: &Choices) -> Resu
 }
 
 /// Fails unless the file has the weights of `network`, but for the layers that are known to be new.
-pub(super) fn check_weights(import: &Import, network: &Network) -> Result<()> {
+pub(super) fn check_weights(import: &Import, network: &Network, is_new: impl Fn(&TensorSpec) -> bool) -> Result<()> {
     let path = import.path.display();
     if import.absence().is_some() {
         // A file with a dynamic size may only now be readable.
@@ -93,6 +93,7 @@ pub(super) fn check_weights(import: &Import, network: &Network) -> Result<()> {
         let wanted = Shape::new(spec.shape.clone());
         match stored.remove(spec.name.as_str()) {
             Some(shape) if shape == spec.shape => {}
+            _ if is_new(&spec) => {}
             Some(shape) => {
                 return misfit(&spec.name, format!("the file has {}, the network needs {wanted}", Shape::new(shape)));
             }

@@ -1,33 +1,39 @@
 //! From a name or a file, with its options, to a network.
 
+mod cache;
+mod checkpoints;
 mod contents;
 mod export;
 mod imported;
+mod opening;
 mod origin;
 mod preprocessing;
+mod python;
 mod record;
 mod search;
 mod spec;
+mod tuning;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 pub use contents::layers as digest_layers;
 pub use export::ExportFormat;
+pub use opening::Named;
 pub use origin::{ModelSource, Origin, WeightsSource};
 pub use preprocessing::{Basis, PictureChoices, PixelStatistics, Preparation};
 pub use record::WeightsRecord;
 use serde::{Deserialize, Serialize};
 pub use spec::{Resolved, RunSpec};
 
-use crate::formats::onnx::{Import, is_onnx};
+use self::opening::Provenance;
+use self::python::Published;
+use crate::formats::onnx::Import;
 use crate::formats::weights::WeightsFile;
-use crate::graph::{Graph, OPTIMIZER_PREFIX, Space, Toggle, ToggleState, Weights};
+use crate::graph::{Graph, NodeId, OPTIMIZER_PREFIX, Space, TensorSpec, Toggle, ToggleState, Weights};
 use crate::preset::{self, About, Choices, Knob, Preset};
 use crate::run::{DataSource, FirstWeights, Overrides, Settings, Traits};
-use crate::text;
-use crate::yaml::File;
 
 pub const DEFAULT_MODEL: &str = "mini-resnet";
 /// The skeleton that a search uses unless it is given another.
@@ -83,6 +89,12 @@ pub struct Model {
     onnx_weights: Option<Arc<Import>>,
     pub record: Option<WeightsRecord>,
     own_data: Option<DataSource>,
+    /// Its weights were trained elsewhere, or began as such.
+    is_pretrained: bool,
+    /// What weights from elsewhere score, where that is not what the preset does.
+    classes_of_weights: Option<usize>,
+    provenance: Option<Provenance>,
+    published: Option<Published>,
     first_weights: OnceLock<Result<FirstWeights, String>>,
 }
 
@@ -110,32 +122,6 @@ pub struct Network {
 }
 
 impl Model {
-    /// `location` is a preset's name, a YAML file, an ONNX file, or weights that this program saved. `weights` is a
-    /// safetensors file or an ONNX file.
-    pub fn open(location: &str, weights: Option<&Path>) -> Result<Self> {
-        let path = Path::new(location);
-        let stem = text::plain(&path.file_stem().unwrap_or_default().to_string_lossy()).into_owned();
-        let is_weights = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors"));
-        // A folder of results may well be named after its preset, so the preset comes first.
-        let is_built_in = preset::built_in_file(location).is_some();
-        let model = if is_onnx(path) {
-            let import = Arc::new(Import::open(path)?);
-            let model = Self::new(&stem, Source::Onnx(imported::about(&import), import.clone()));
-            match weights {
-                Some(weights) if weights != path => model.with_weights(Some(weights))?,
-                _ => model.with_onnx_weights(import)?,
-            }
-        } else if is_weights {
-            Self::from_weights(path)?.with_weights(weights.or(Some(path)))?
-        } else if !is_built_in && (path.exists() || path.extension().is_some()) {
-            Self::from_preset(&stem, Preset::read(path)?).with_weights(weights)?
-        } else {
-            Self::from_preset(&location.to_lowercase(), Preset::built_in(location)?).with_weights(weights)?
-        };
-        let file = (!is_built_in).then(|| path.to_owned());
-        Ok(Self { location: location.to_owned(), file, is_built_in, ..model })
-    }
-
     fn new(name: &str, source: Source) -> Self {
         Self {
             location: name.to_owned(),
@@ -147,44 +133,16 @@ impl Model {
             onnx_weights: None,
             record: None,
             own_data: None,
+            is_pretrained: false,
+            classes_of_weights: None,
+            provenance: None,
+            published: None,
             first_weights: OnceLock::new(),
         }
     }
 
     pub fn from_preset(name: &str, preset: Preset) -> Self {
         Self::new(name, Source::Preset(preset))
-    }
-
-    /// The network that a file of our own weights says that it is for.
-    fn from_weights(path: &Path) -> Result<Self> {
-        let location = path.to_string_lossy();
-        let record = WeightsRecord::read(WeightsFile::open(path)?.record(), path)?;
-        let Some(record) = record.filter(|record| !record.preset.is_empty()) else {
-            bail!("{location} does not say which network it is for; name one: cnn-tui MODEL --weights {location}")
-        };
-        let preset = Preset::parse(&File::built_in(&location, &record.preset))?;
-        Ok(Self::from_preset(&text::plain(&record.model), preset))
-    }
-
-    fn with_weights(self, path: Option<&Path>) -> Result<Self> {
-        match path {
-            None => Ok(self),
-            Some(path) if is_onnx(path) => self.with_onnx_weights(Arc::new(Import::open(path)?)),
-            Some(path) => {
-                let weights = WeightsFile::open(path)?;
-                let record = WeightsRecord::read(weights.record(), path)?;
-                Ok(Self { weights: Some(weights), ..self }.with_record(record))
-            }
-        }
-    }
-
-    fn with_onnx_weights(self, import: Arc<Import>) -> Result<Self> {
-        let record = WeightsRecord::read(import.record(), &import.path)?;
-        Ok(Self { onnx_weights: Some(import), ..self }.with_record(record))
-    }
-
-    fn with_record(self, record: Option<WeightsRecord>) -> Self {
-        Self { own_data: record.as_ref().and_then(WeightsRecord::existing_data), record, ..self }
     }
 
     pub fn about(&self) -> &About {
@@ -208,9 +166,10 @@ impl Model {
 
     /// The user's files that it was read from.
     pub fn paths(&self) -> Vec<PathBuf> {
-        match &self.source {
-            Source::Preset(preset) => preset.paths(),
-            Source::Onnx(_, import) => vec![import.path.clone()],
+        match (&self.provenance, &self.source) {
+            (Some(provenance), _) => provenance.sources.clone(),
+            (None, Source::Preset(preset)) => preset.paths(),
+            (None, Source::Onnx(_, import)) => vec![import.path.clone()],
         }
     }
 
@@ -233,38 +192,81 @@ impl Model {
         self.weights.as_ref().map(|weights| &weights.path).or(onnx).map(PathBuf::as_path)
     }
 
-    /// The stored weights, if it has any. An import's lack those of any layer that its options added or resized.
-    pub fn read_weights(&self) -> Result<Option<Weights>> {
+    /// All the stored weights, if it has any.
+    fn stored_weights(&self) -> Result<Option<Weights>> {
         let Some(file) = &self.weights else { return self.readable_onnx_weights().map(Import::weights).transpose() };
-        let mut weights = Weights::new();
-        for name in file.names().filter(|name| !name.starts_with(OPTIMIZER_PREFIX)) {
-            let tensor = file.tensor(&name)?;
-            weights.insert(name, tensor);
+        file.read_named(file.names().filter(|name| !name.starts_with(OPTIMIZER_PREFIX))).map(Some)
+    }
+
+    /// The stored weights for `graph`, if it has any. They lack a new head, and any layer that an import's options added
+    /// or resized.
+    pub fn read_weights(&self, graph: &Graph) -> Result<Option<Weights>> {
+        let Some(mut weights) = self.stored_weights()? else { return Ok(None) };
+        if let Some(head) = self.new_head(graph) {
+            for spec in graph.tensors_of(head) {
+                weights.shift_remove(&spec.name);
+            }
         }
         Ok(Some(weights))
     }
 
-    /// Why [`read_weights`](Self::read_weights) gives none.
+    /// The last layer, if the stored weights have it for another number of classes or, being from elsewhere, not at all.
+    fn new_head(&self, graph: &Graph) -> Option<NodeId> {
+        let head = graph.scorer()?;
+        let spec = graph.tensors_of(head).into_iter().next()?;
+        let stored = match (&self.weights, self.readable_onnx_weights()) {
+            (Some(file), _) => file.shape(&spec.name),
+            (None, import) => Some(import?.shapes().find(|(name, _)| *name == spec.name)?.1),
+        };
+        let is_new = match stored {
+            Some(shape) => shape != spec.shape && shape.get(1..) == spec.shape.get(1..),
+            None => self.record.is_none(),
+        };
+        is_new.then_some(head)
+    }
+
+    /// Of the weights that its code gave it, the share that was only drawn at random.
+    pub fn random_share(&self) -> f64 {
+        self.published.as_ref().map_or(0.0, |published| published.random_share)
+    }
+
+    pub fn is_mostly_random(&self) -> bool {
+        self.random_share() > 0.5
+    }
+
+    /// Why [`read_weights`](Self::read_weights) gives none, or random ones.
     pub fn lack_of_weights(&self) -> String {
+        let name = &self.name;
         match self.onnx_weights.as_deref().and_then(Import::absence) {
-            Some(reason) => format!("the weights of {} are missing: {reason}", self.name),
-            None => format!("{} has no weights of its own; give --weights, such as those of `train --save`", self.name),
+            Some(reason) => format!("the weights of {name} are missing: {reason}"),
+            None if self.random_share() > 0.0 => {
+                format!(
+                    "{name} has random weights; give --weights a checkpoint or, for timm and torchvision, `pretrained`"
+                )
+            }
+            None => format!("{name} has no weights of its own; give --weights, such as those of `train --save`"),
         }
     }
 
     /// Each of these overrides the one before: the preset, its mini form, the weights' record, the data, the options.
     pub fn build(&self, options: &Options, data: Option<DataShape>, purpose: Use) -> Result<Network> {
         let network = self.build_unchecked(options, data, purpose)?;
-        self.check_weights(&network)?;
+        self.check_weights(&network, purpose == Use::Training || data.is_some())?;
         Ok(network)
     }
 
-    /// Fails unless the stored weights, if there are any, fit `network`.
-    pub fn check_weights(&self, network: &Network) -> Result<()> {
+    /// Fails unless the stored weights, if there are any, fit `network`. Its last layer need not, if that `will_learn`.
+    pub fn check_weights(&self, network: &Network, will_learn: bool) -> Result<()> {
+        let new_head = self.new_head(&network.graph).filter(|_| will_learn);
+        let is_new = |spec: &TensorSpec| Some(spec.node) == new_head;
         match (&self.weights, &self.onnx_weights, &self.source) {
-            (Some(weights), ..) => weights.check(&network.graph, |name| network.is_in_added_head(name)),
+            (Some(weights), ..) => {
+                let is_added = |name: &str| network.is_in_added_head(name) && weights.shape(name).is_none();
+                let checked = weights.check(&network.graph, |spec| is_new(spec) || is_added(&spec.name));
+                checked.map_err(|misfit| checkpoints::with_way_out(misfit, weights))
+            }
             (None, Some(import), Source::Onnx(_, own)) if Arc::ptr_eq(import, own) => Ok(()),
-            (None, Some(import), _) => imported::check_weights(import, network),
+            (None, Some(import), _) => imported::check_weights(import, network, is_new),
             (None, None, _) => Ok(()),
         }
     }
@@ -281,6 +283,7 @@ impl Model {
             choices.set = recorded.set.clone();
         }
         choices.set.extend(self.variant_of_weights(&choices));
+        choices.set.extend(self.classes_of_weights.map(|classes| ("classes".to_owned(), classes.to_string())));
         choices.set.extend(data.map(|data| ("classes".to_owned(), data.classes.to_string())));
         choices.set.extend(options.set.clone());
         choices.input = options.input.or(choices.input);
@@ -297,6 +300,18 @@ impl Model {
             Source::Onnx(_, import) => imported::build(import, &mut choices, purpose)?,
         };
         notes.extend(self.variant_note(options, &choices));
+        if let Some(head) = self.new_head(&graph) {
+            notes.push(format!(
+                "{} starts afresh, as the weights have none for {classes} classes",
+                graph.nodes[head].path
+            ));
+        }
+        if self.published.as_ref().is_some_and(|published| published.is_input_guessed) && options.input.is_none() {
+            notes.push(format!(
+                "its code does not say what size it takes, so {} is assumed; --input changes it",
+                graph.input()
+            ));
+        }
         if let Some(data) = &self.own_data {
             recipe.data = data.clone();
         }
@@ -359,7 +374,7 @@ impl Model {
         let mut values: Overrides = network.knobs.iter().map(|knob| (knob.name.clone(), knob.value())).collect();
         values.entry("input".to_owned()).or_insert_with(|| network.graph.input().to_string());
         values.insert("classes".to_owned(), network.classes.to_string());
-        if let Some(name) = self.weights_path().and_then(Path::file_name) {
+        if let Some(name) = self.named().weights.as_deref().and_then(Path::file_name) {
             values.entry("weights".to_owned()).or_insert_with(|| name.to_string_lossy().into_owned());
         }
         for (key, value) in network.pictures.pairs() {

@@ -162,7 +162,7 @@ impl fmt::Display for Preparation {
 impl Model {
     /// What the stored weights expect, if there are any and they still read the input.
     fn preparation_of_weights(&self, channels: usize) -> Option<Preparation> {
-        self.weights_path()?;
+        self.weights_path().filter(|_| !self.is_mostly_random())?;
         let import = self.readable_onnx_weights();
         if import.and_then(|import| import.own_graph()).is_some_and(|own| own.input().channels() != channels) {
             return None;
@@ -177,6 +177,8 @@ impl Model {
                 Some(own) => Preparation::new(own.clone(), Basis::Recorded),
                 None => Preparation::new(Preprocessing::spanning(0.0, 1.0, channels), Basis::UnusualFloats(None)),
             }
+        } else if let Some(own) = self.published.as_ref().and_then(|published| published.preprocessing.clone()) {
+            Preparation::new(own, Basis::File("as its library does"))
         } else if let Some((preprocessing, how)) = import.and_then(|import| import.preprocessing(channels)) {
             Preparation::new(preprocessing, Basis::File(how))
         } else {

@@ -31,6 +31,9 @@ pub struct WeightsRecord {
     /// Where its data was. Older files do not say.
     #[serde(default)]
     pub data: Option<DataSource>,
+    /// It began as weights from elsewhere, so further training takes the recipe for those.
+    #[serde(default)]
+    pub is_fine_tuned: bool,
 }
 
 impl WeightsRecord {
@@ -59,6 +62,7 @@ impl WeightsRecord {
             float_bounds: preparation.float_bounds,
             class_names,
             data: data.map(|data| data.absolute()),
+            is_fine_tuned: model.is_pretrained,
         }
     }
 
@@ -97,7 +101,11 @@ impl Model {
     pub fn trained_classes(&self) -> &[String] {
         match (&self.record, &self.onnx_weights) {
             (Some(record), _) => &record.class_names,
-            (None, Some(import)) => import.class_names(),
+            (None, Some(import)) => self
+                .published
+                .as_ref()
+                .and_then(|published| published.classes.as_deref())
+                .unwrap_or(import.class_names()),
             (None, None) => &[],
         }
     }
@@ -132,8 +140,12 @@ impl Model {
         }
     }
 
-    /// A warning, if the stored weights were trained on other classes than those of `data`.
+    /// A warning, if the stored weights were trained on other classes than those of `data`. Published weights are there
+    /// to learn others.
     pub fn class_mismatch(&self, data: &str, classes: &[String]) -> Option<String> {
+        if self.published.is_some() {
+            return None;
+        }
         let known = Some(self.trained_classes()).filter(|known| !known.is_empty() && *known != classes)?;
         let listed =
             |names: &[String]| names[..names.len().min(3)].join(", ") + if names.len() > 3 { ", …" } else { "" };

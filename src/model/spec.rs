@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Error, Result, bail, ensure};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{DataShape, Form, Model, Network, Options, Origin, PictureChoices, Use, contents};
@@ -98,10 +99,6 @@ impl RunSpec {
         self.model.build_unchecked(&self.options, data, purpose)
     }
 
-    pub fn settings_for(&self, network: &Network) -> Settings {
-        network.recipe.clone().with(&self.settings)
-    }
-
     pub fn resolve(&self, data: Option<DataShape>) -> Result<Resolved> {
         self.resolve_as(self.network(data, Use::Training)?)
     }
@@ -119,6 +116,8 @@ impl RunSpec {
     pub fn resolve_as(&self, network: Network) -> Result<Resolved> {
         self.check_trainable(&network)?;
         let settings = self.settings_for(&network);
+        settings.check().map_err(Error::msg)?;
+        network.frozen(&settings)?;
         Ok(Resolved {
             spec: self.clone(),
             contents: Contents { layers: contents::layers(&network), weights: self.model.first_weights()?, data: None },
@@ -127,6 +126,26 @@ impl RunSpec {
             network,
             settings,
         })
+    }
+
+    /// All that was asked for but the seed, as `key=value`.
+    fn words(&self) -> Vec<String> {
+        let Options { form, input, set, pictures } = &self.options;
+        let mut words = set.iter().map(|(key, value)| format!("{key}={value}")).collect_vec();
+        words.extend(form.map(|form| format!("form={}", if form == Form::Mini { "mini" } else { "full" })));
+        words.extend(input.map(|input| format!("input={}", input.iter().join("x"))));
+        words.extend(pictures.pairs().into_iter().map(|(key, value)| format!("{key}={value}")));
+        let settings = self.settings.iter().filter(|setting| !matches!(setting, Setting::Seed(_)));
+        words.extend(settings.map(|setting| format!("{}={}", setting.key(), setting.value())));
+        words
+    }
+
+    /// What sets it apart in its sweep, for a run that has not come far enough to have a label.
+    pub fn distinction(&self, sweep: &[Self]) -> Option<String> {
+        let others = sweep.iter().map(Self::words).collect_vec();
+        let mut own = self.words();
+        own.retain(|word| others.iter().any(|words| !words.contains(word)));
+        (!own.is_empty()).then(|| own.join(", "))
     }
 
     /// One run for each combination of `varied`, each with `seeds` seeds. `seeds` may also be among the varied keys.

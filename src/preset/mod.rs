@@ -106,6 +106,11 @@ impl Preset {
         self.mini.is_some()
     }
 
+    /// Whether it is a file of the user's with a recipe of its own.
+    pub fn has_users_recipe(&self) -> bool {
+        self.files[0].path.is_some() && self.own.get("train").is_some()
+    }
+
     pub fn has_knob(&self, name: &str) -> bool {
         self.full.get("knobs").and_then(|knobs| knobs.get(name)).is_some()
     }
@@ -247,7 +252,10 @@ fn input(document: &Yaml, env: &Env, choices: &Choices) -> yaml::Result<Shape> {
 fn recipe(document: &Yaml) -> yaml::Result<Settings> {
     let mut changes = Vec::new();
     for (key, entry) in document.section("train")? {
-        let value = entry.value.scalar(&format!("`{key}`"))?;
+        let is_list = matches!(*entry.value.value, Value::List(_)) && ["freeze", "milestones"].contains(&key.as_str());
+        let items = if is_list { entry.value.one_or_more() } else { std::slice::from_ref(&entry.value) };
+        let items = items.iter().map(|item| item.scalar(&format!("`{key}`")));
+        let value = &items.collect::<yaml::Result<Vec<_>>>()?.join(",");
         let place = if Setting::KEYS.contains(&key.as_str()) { &entry.value.place } else { &entry.key };
         changes.push(Setting::parse(key, value).map_err(|message| place.error(message))?);
     }

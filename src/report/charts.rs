@@ -113,7 +113,7 @@ impl CurveOptions {
 
     /// The whole x axis. A short run's is its planned length, so that the curve grows across a still chart.
     fn whole_axis(&self, groups: &[Group<'_>]) -> Axis {
-        let end = |run: &&Run| match (self.along, run.settings.length) {
+        let end = |run: &&Run| match (self.along, run.length()) {
             (Along::Steps | Along::Macs, Length::Steps(planned)) if run.metrics.diverged_at().is_none() => {
                 self.along.x(run, planned.min((run.metrics.steps() / 1000 + 1).next_power_of_two() * 1000))
             }

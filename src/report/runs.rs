@@ -108,9 +108,9 @@ fn standing(run: &Run) -> String {
 
 /// `step 120/400`, or with no planned number of steps, `step 120`.
 pub fn step(run: &Run) -> String {
-    match run.settings.length {
+    match run.length() {
         Length::Steps(planned) => format!("step {}/{planned}", run.metrics.steps()),
-        Length::Seconds(_) => format!("step {}", run.metrics.steps()),
+        Length::Epochs(_) | Length::Seconds(_) => format!("step {}", run.metrics.steps()),
     }
 }
 
@@ -151,6 +151,7 @@ pub fn json(runs: &[&Run]) -> Value {
             "diverged_at": run.has_diverged().then(|| metrics.steps()),
             "reading": run.reading().map(|reading| json!({"faults": reading.faults, "text": reading.text, "evidence": reading.evidence})),
             "genotype": run.genotype().as_ref().map(crate::preset::genotype_data),
+            "kept": run.best_validation().as_ref().map(validation),
             "validations": metrics.validations.iter().map(validation).collect_vec(),
         })
     };

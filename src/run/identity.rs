@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bearing, Length, Run, Schedule, Settings};
+use super::{Bearing, Length, Run, Settings};
 use crate::digest::Digest;
 
 /// What a run is made of, apart from its settings.
@@ -92,7 +92,7 @@ impl Run {
         let mut experiment = self.contents.network().digest(data).digest(self.settings.digest(&[Bearing::Losses]));
         for replan in self.replans_that_matter() {
             experiment = experiment.text(&replan.from.to_string());
-            if let Length::Steps(_) = replan.from {
+            if let Length::Steps(_) | Length::Epochs(_) = replan.from {
                 experiment = experiment.number(replan.step);
             }
         }
@@ -101,10 +101,7 @@ impl Run {
 
     /// A schedule spreads over the length, so past the warm-up its rates are not those of a run planned that long.
     pub(super) fn replans_that_matter(&self) -> impl Iterator<Item = &Replan> {
-        let follows_length = match self.settings.schedule {
-            Schedule::Constant => false,
-            Schedule::Cosine => true,
-        };
+        let follows_length = self.settings.schedule_follows_length();
         self.replans.iter().filter(move |replan| follows_length && replan.step > self.settings.warmup)
     }
 }

@@ -1,12 +1,13 @@
 //! Names each run by what sets it apart from the others. Labels are only ever shown: identities say which runs are alike.
 
 use std::collections::{HashMap, HashSet};
+use std::mem::discriminant;
 
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Bearing, Length, Overrides, Run, Setting};
+use super::{Bearing, Overrides, Run, Setting};
 use crate::digest::Digest;
 use crate::graph::Toggle;
 use crate::text;
@@ -120,12 +121,8 @@ fn varied_keys<'a>(runs: &'a [&mut Run], values: &'a [Overrides]) -> HashSet<(&'
 
 fn replanned(run: &Run) -> Option<String> {
     let from = run.replans_that_matter().next()?.from;
-    let is_shorter = match (from, run.settings.length) {
-        (Length::Steps(_), now @ Length::Steps(_)) | (Length::Seconds(_), now @ Length::Seconds(_)) => {
-            now.amount() < from.amount()
-        }
-        _ => false,
-    };
+    let now = run.settings.length;
+    let is_shorter = discriminant(&now) == discriminant(&from) && now.amount() < from.amount();
     Some(if is_shorter { format!("shortened from {from}") } else { format!("lengthened from {from}") })
 }
 

@@ -38,9 +38,12 @@ pub struct Header {
     /// The images that each validation scores.
     #[serde(default)]
     pub val_images: Option<usize>,
-    /// The layers that snapshots measure.
+    /// The steps that see each training image once.
+    #[serde(default)]
+    pub epoch_steps: Option<u64>,
+    /// The layers that snapshots measure: those that learn.
     pub layers: Vec<String>,
-    /// Whether the network has running statistics.
+    /// Whether training moves any running statistics.
     pub has_batch_norm: bool,
     /// For a search, its nodes and its operations.
     pub search: Option<(usize, Vec<String>)>,
@@ -68,6 +71,13 @@ pub struct Validation {
     /// Where one class is the commonest by far, the share of the others' images that were taken for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rare_taken_for_commonest: Option<f32>,
+}
+
+impl Validation {
+    /// By its accuracy, and between equals by its loss. Weights that have blown up beat nothing.
+    pub fn beats(&self, best: Option<Self>) -> bool {
+        self.loss.is_finite() && best.is_none_or(|best| (self.accuracy, -self.loss) > (best.accuracy, -best.loss))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

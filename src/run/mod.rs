@@ -24,7 +24,7 @@ pub use rows::{Row, rows};
 use serde::{Deserialize, Serialize};
 pub use series::Series;
 pub use setting::{Bearing, Setting};
-pub use settings::{DataSource, Device, Length, Optimizer, Overrides, Schedule, Settings};
+pub use settings::{DataSource, Device, Keep, Length, Optimizer, Overrides, Schedule, Settings};
 pub use sweep::{assignment, combinations};
 
 use crate::graph::{Genotype, Space};
@@ -156,6 +156,17 @@ impl Run {
 
     /// How much of it is over, from 0 to 1.
     pub fn progress(&self) -> f64 {
-        if self.has_diverged() { 1.0 } else { self.settings.progress(self.metrics.steps(), self.metrics.seconds()) }
+        if self.has_diverged() { 1.0 } else { self.length().progress(self.metrics.steps(), self.metrics.seconds()) }
+    }
+
+    /// In steps in place of epochs, once the data has told how many those are.
+    pub fn length(&self) -> Length {
+        self.header.epoch_steps.map_or(self.settings.length, |steps| self.settings.length.in_steps(steps))
+    }
+
+    /// The validation whose weights are the run's result, if those are its best and not simply its last.
+    pub fn best_validation(&self) -> Option<Validation> {
+        let candidates = self.metrics.validations.iter().filter(|_| self.settings.keep == Keep::Best);
+        candidates.fold(None, |best, &found| if found.beats(best) { Some(found) } else { best })
     }
 }

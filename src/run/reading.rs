@@ -77,7 +77,7 @@ impl Fault {
             Self::DeadChannels => "Try a lower learning rate, or batch norm.",
             Self::StuckAtChance => "Check the labels, then try another learning rate or more steps.",
             Self::BarelyLearning => "Try more steps, another learning rate or a larger network.",
-            Self::MajorityClass => "Try more steps, or more images of the rare classes.",
+            Self::MajorityClass => "Try balance, more steps, or more images of the rare classes.",
             Self::StaleStatistics => "Try more steps, or a schedule that lowers the rate.",
             Self::Overfitting => "Try more images, flips and crops, or weight decay.",
         }

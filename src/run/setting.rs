@@ -1,8 +1,10 @@
 //! One training setting, read from its text once. Recipes, options, `--set`, `--vary` and the explorer share the keys.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{DataSource, Device, Length, Optimizer, Schedule};
+use super::{DataSource, Device, Keep, Length, Optimizer, Schedule};
+use crate::graph::BACKBONE;
 use crate::text;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,12 +26,19 @@ pub enum Setting {
     EvalEvery(u64),
     Flip(bool),
     Crop(usize),
+    Nesterov(bool),
+    LabelSmoothing(f64),
+    Milestones(Vec<u64>),
+    ResizedCrop(f64),
+    Balance(bool),
+    Freeze(Vec<String>),
+    Keep(Keep),
 }
 
 /// What a setting has to do with which run a run is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Bearing {
-    /// It decides the losses.
+    /// It decides the losses, or the weights that come of them.
     Losses,
     /// It decides the losses too, but runs that differ only in it are samples of one experiment.
     Seed,
@@ -40,13 +49,17 @@ pub enum Bearing {
 }
 
 const OPTIMIZERS: [&str; 3] = ["sgd", "adam", "adamw"];
-const SCHEDULES: [&str; 2] = ["constant", "cosine"];
+const SCHEDULES: [&str; 3] = ["constant", "cosine", "step"];
+const KEPT: [&str; 2] = ["last", "best"];
+/// Stands for an empty list.
+const NONE: &str = "none";
 const MOST_STEPS: u64 = 1_000_000_000;
 
 impl Setting {
-    pub const KEYS: [&str; 17] = [
+    pub const KEYS: [&str; 25] = [
         "data",
         "steps",
+        "epochs",
         "seconds",
         "batch",
         "seed",
@@ -62,6 +75,13 @@ impl Setting {
         "eval_every",
         "flip",
         "crop",
+        "nesterov",
+        "label_smoothing",
+        "milestones",
+        "resized_crop",
+        "balance",
+        "freeze",
+        "keep",
     ];
 
     /// Before a key, it names the setting even where a preset has a knob of the same name.
@@ -73,7 +93,9 @@ impl Setting {
             "optimizer" => &OPTIMIZERS,
             "schedule" => &SCHEDULES,
             "device" => &["auto", "cpu", "cuda"],
-            "flip" => &["false", "true"],
+            "flip" | "nesterov" | "balance" => &["false", "true"],
+            "freeze" => &[NONE, BACKBONE],
+            "keep" => &KEPT,
             _ => &[],
         }
     }
@@ -83,6 +105,7 @@ impl Setting {
         Ok(match key {
             "data" => Self::Data(DataSource::parse(value)),
             "steps" => Self::Length(Length::Steps(typed.whole(0, MOST_STEPS)?)),
+            "epochs" => Self::Length(Length::Epochs(typed.whole(0, MOST_STEPS)?)),
             "seconds" => Self::Length(Length::Seconds(typed.real(1e-3, 1e9, "a positive number")?)),
             "batch" => Self::Batch(typed.whole(1, 1 << 20)? as usize),
             "seed" => Self::Seed(value.parse().map_err(|_| typed.refusal("a whole number"))?),
@@ -94,12 +117,24 @@ impl Setting {
             "lr" => Self::Lr(typed.amount()?),
             "momentum" => Self::Momentum(typed.real(0.0, 1.0, "at least 0 and below 1")?),
             "weight_decay" => Self::WeightDecay(typed.amount()?),
-            "schedule" => Self::Schedule([Schedule::Constant, Schedule::Cosine][typed.word(&SCHEDULES)?]),
+            "schedule" => {
+                Self::Schedule([Schedule::Constant, Schedule::Cosine, Schedule::Step][typed.word(&SCHEDULES)?])
+            }
             "warmup" => Self::Warmup(typed.whole(0, MOST_STEPS)?),
             "clip" => Self::Clip(typed.amount()?),
             "eval_every" => Self::EvalEvery(typed.whole(0, MOST_STEPS)?),
-            "flip" => Self::Flip(text::boolean(value).ok_or_else(|| format!("flip is true or false, not `{value}`"))?),
+            "flip" => Self::Flip(typed.switch()?),
             "crop" => Self::Crop(typed.whole(0, 4096)? as usize),
+            "nesterov" => Self::Nesterov(typed.switch()?),
+            "label_smoothing" => Self::LabelSmoothing(typed.real(0.0, 1.0, "at least 0 and below 1")?),
+            "milestones" => {
+                let milestones = typed.items().map(|value| Typed { key: "a milestone", value }.whole(1, MOST_STEPS));
+                Self::Milestones(milestones.process_results(|milestones| milestones.sorted().collect())?)
+            }
+            "resized_crop" => Self::ResizedCrop(typed.real(0.0, 1.0, "a share of the area, at least 0 and below 1")?),
+            "balance" => Self::Balance(typed.switch()?),
+            "freeze" => Self::Freeze(typed.items().map(str::to_owned).sorted().dedup().collect()),
+            "keep" => Self::Keep([Keep::Last, Keep::Best][typed.word(&KEPT)?]),
             _ => return Err(text::unknown("training setting", key, &Self::KEYS)),
         })
     }
@@ -108,6 +143,7 @@ impl Setting {
         match self {
             Self::Data(_) => "data",
             Self::Length(Length::Steps(_)) => "steps",
+            Self::Length(Length::Epochs(_)) => "epochs",
             Self::Length(Length::Seconds(_)) => "seconds",
             Self::Batch(_) => "batch",
             Self::Seed(_) => "seed",
@@ -123,6 +159,13 @@ impl Setting {
             Self::EvalEvery(_) => "eval_every",
             Self::Flip(_) => "flip",
             Self::Crop(_) => "crop",
+            Self::Nesterov(_) => "nesterov",
+            Self::LabelSmoothing(_) => "label_smoothing",
+            Self::Milestones(_) => "milestones",
+            Self::ResizedCrop(_) => "resized_crop",
+            Self::Balance(_) => "balance",
+            Self::Freeze(_) => "freeze",
+            Self::Keep(_) => "keep",
         }
     }
 
@@ -133,15 +176,21 @@ impl Setting {
             Self::Device(device) => device.to_string(),
             Self::Optimizer(optimizer) => OPTIMIZERS[*optimizer as usize].to_owned(),
             Self::Schedule(schedule) => SCHEDULES[*schedule as usize].to_owned(),
-            Self::Flip(flip) => flip.to_string(),
+            Self::Keep(keep) => KEPT[*keep as usize].to_owned(),
+            Self::Milestones(milestones) => listed(milestones),
+            Self::Freeze(names) => listed(names),
+            Self::Flip(is_on) | Self::Nesterov(is_on) | Self::Balance(is_on) => is_on.to_string(),
             Self::Batch(count) | Self::Threads(count) | Self::Crop(count) => count.to_string(),
-            Self::Length(Length::Steps(whole)) | Self::Seed(whole) | Self::Warmup(whole) | Self::EvalEvery(whole) => {
-                whole.to_string()
-            }
+            Self::Length(Length::Steps(whole) | Length::Epochs(whole))
+            | Self::Seed(whole)
+            | Self::Warmup(whole)
+            | Self::EvalEvery(whole) => whole.to_string(),
             Self::Length(Length::Seconds(real))
             | Self::Lr(real)
             | Self::Momentum(real)
             | Self::WeightDecay(real)
+            | Self::LabelSmoothing(real)
+            | Self::ResizedCrop(real)
             | Self::Clip(real) => real.to_string(),
         }
     }
@@ -161,6 +210,13 @@ impl Setting {
             | Self::Warmup(_)
             | Self::Clip(_)
             | Self::Flip(_)
+            | Self::Nesterov(_)
+            | Self::LabelSmoothing(_)
+            | Self::Milestones(_)
+            | Self::ResizedCrop(_)
+            | Self::Balance(_)
+            | Self::Freeze(_)
+            | Self::Keep(_)
             | Self::Crop(_) => Bearing::Losses,
         }
     }
@@ -174,6 +230,10 @@ impl Setting {
     pub fn replaces(&self, other: &Self) -> bool {
         std::mem::discriminant(self) == std::mem::discriminant(other)
     }
+}
+
+fn listed(items: &[impl std::fmt::Display]) -> String {
+    if items.is_empty() { NONE.to_owned() } else { items.iter().join(",") }
 }
 
 struct Typed<'a> {
@@ -191,6 +251,15 @@ impl Typed<'_> {
             Ok(number) if (low..high).contains(&number) => Ok(number),
             _ => Err(self.refusal(wanted)),
         }
+    }
+
+    fn switch(&self) -> Result<bool, String> {
+        text::boolean(self.value).ok_or_else(|| format!("{} is true or false, not `{}`", self.key, self.value))
+    }
+
+    /// A list may be joined by `+` too, for where commas part the values of a sweep.
+    fn items(&self) -> impl Iterator<Item = &str> {
+        self.value.split([',', '+']).map(str::trim).filter(|item| !item.is_empty() && *item != NONE)
     }
 
     fn amount(&self) -> Result<f64, String> {

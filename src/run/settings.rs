@@ -9,6 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Setting;
 
+/// Folders, as in `PATH`, where data is also looked for.
+const DATA_VARIABLE: &str = "CNN_TUI_DATA";
+/// Shares of the run, for a step schedule that is given no milestones.
+const USUAL_MILESTONES: [f64; 2] = [0.5, 0.75];
+
 /// Values of knobs and toggles as they were typed, by name. The preset gives them their types.
 pub type Overrides = IndexMap<String, String>;
 
@@ -32,6 +37,9 @@ pub struct Settings {
     #[serde(default)]
     pub label_smoothing: f64,
     pub schedule: Schedule,
+    /// Where the step schedule lowers the rate: in epochs if the length is, and otherwise in steps.
+    #[serde(default)]
+    pub milestones: Vec<u64>,
     pub warmup: u64,
     /// The largest gradient norm; 0 for no limit.
     pub clip: f64,
@@ -40,6 +48,17 @@ pub struct Settings {
     pub flip: bool,
     /// The largest random shift, in pixels.
     pub crop: usize,
+    /// The least share of an image's area that a random resized crop keeps; 0 for no such crop.
+    #[serde(default)]
+    pub resized_crop: f64,
+    /// Each class is drawn equally often.
+    #[serde(default)]
+    pub balance: bool,
+    /// The parts that do not learn, as [`Graph::frozen`](crate::graph::Graph::frozen) takes them.
+    #[serde(default)]
+    pub freeze: Vec<String>,
+    #[serde(default)]
+    pub keep: Keep,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -54,6 +73,7 @@ pub enum DataSource {
 #[serde(rename_all = "lowercase")]
 pub enum Length {
     Steps(u64),
+    Epochs(u64),
     Seconds(f64),
 }
 
@@ -70,6 +90,17 @@ pub enum Optimizer {
 pub enum Schedule {
     Constant,
     Cosine,
+    Step,
+}
+
+/// Which of a run's weights are its result.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Keep {
+    #[default]
+    Last,
+    /// By validation accuracy.
+    Best,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,11 +128,16 @@ impl Default for Settings {
             weight_decay: 0.0,
             label_smoothing: 0.0,
             schedule: Schedule::Constant,
+            milestones: Vec::new(),
             warmup: 0,
             clip: 0.0,
             eval_every: None,
             flip: false,
             crop: 0,
+            resized_crop: 0.0,
+            balance: false,
+            freeze: Vec::new(),
+            keep: Keep::Last,
         }
     }
 }
@@ -120,15 +156,50 @@ impl Optimizer {
 impl Settings {
     /// These settings with `changes` on top. Naming the optimizer drops what was tuned for the one before.
     pub fn with(mut self, changes: &[Setting]) -> Self {
-        for change in changes {
-            if let &Setting::Optimizer(optimizer) = change {
-                self.drop_tuning_for(optimizer);
+        let changes = [&self.implied_by(changes), changes].concat();
+        for change in &changes {
+            match *change {
+                Setting::Optimizer(optimizer) => self.drop_tuning_for(optimizer),
+                Setting::Schedule(schedule) if schedule != Schedule::Step => self.milestones.clear(),
+                Setting::Length(length) if length.is_in_epochs() != self.length.is_in_epochs() => {
+                    self.milestones.clear()
+                }
+                _ => {}
             }
         }
         for change in changes {
-            self.set(change.clone());
+            self.set(change);
         }
         self
+    }
+
+    /// Nesterov's momentum means SGD, and milestones mean the step schedule, unless another is named.
+    fn implied_by(&self, changes: &[Setting]) -> Vec<Setting> {
+        let mut implied = Vec::new();
+        for change in changes {
+            match change {
+                Setting::Nesterov(true) if self.optimizer != Optimizer::Sgd => {
+                    implied.push(Setting::Optimizer(Optimizer::Sgd))
+                }
+                Setting::Milestones(milestones) if !milestones.is_empty() => {
+                    implied.push(Setting::Schedule(Schedule::Step))
+                }
+                _ => {}
+            }
+        }
+        implied.retain(|setting| !changes.iter().any(|change| change.replaces(setting)));
+        implied
+    }
+
+    /// Fails if one setting rules another out.
+    pub fn check(&self) -> Result<(), &'static str> {
+        if self.nesterov && self.optimizer != Optimizer::Sgd {
+            return Err("nesterov is a kind of momentum for sgd; choose that optimizer, or go without");
+        }
+        if !self.milestones.is_empty() && self.schedule != Schedule::Step {
+            return Err("milestones are for the step schedule; choose that one, or go without");
+        }
+        Ok(())
     }
 
     fn drop_tuning_for(&mut self, optimizer: Optimizer) {
@@ -137,6 +208,8 @@ impl Settings {
         }
         self.weight_decay = if optimizer == Optimizer::AdamW { 0.01 } else { 0.0 };
         self.schedule = Schedule::Constant;
+        self.milestones.clear();
+        self.nesterov = false;
         self.warmup = 0;
         self.clip = 0.0;
     }
@@ -159,6 +232,13 @@ impl Settings {
             Setting::EvalEvery(steps) => self.eval_every = Some(steps),
             Setting::Flip(flip) => self.flip = flip,
             Setting::Crop(pixels) => self.crop = pixels,
+            Setting::Nesterov(nesterov) => self.nesterov = nesterov,
+            Setting::LabelSmoothing(share) => self.label_smoothing = share,
+            Setting::Milestones(milestones) => self.milestones = milestones,
+            Setting::ResizedCrop(share) => self.resized_crop = share,
+            Setting::Balance(balance) => self.balance = balance,
+            Setting::Freeze(names) => self.freeze = names,
+            Setting::Keep(keep) => self.keep = keep,
         }
     }
 
@@ -171,12 +251,19 @@ impl Settings {
             Setting::Optimizer(self.optimizer),
             Setting::Lr(self.lr),
             Setting::Momentum(self.momentum),
+            Setting::Nesterov(self.nesterov),
             Setting::WeightDecay(self.weight_decay),
+            Setting::LabelSmoothing(self.label_smoothing),
             Setting::Schedule(self.schedule),
+            Setting::Milestones(self.milestones.clone()),
             Setting::Warmup(self.warmup),
             Setting::Clip(self.clip),
             Setting::Flip(self.flip),
             Setting::Crop(self.crop),
+            Setting::ResizedCrop(self.resized_crop),
+            Setting::Balance(self.balance),
+            Setting::Freeze(self.freeze.clone()),
+            Setting::Keep(self.keep),
             Setting::Seed(self.seed),
             Setting::Device(self.device),
         ];
@@ -185,34 +272,59 @@ impl Settings {
         all
     }
 
-    /// How much of the run is over after `steps` steps and `seconds` seconds, from 0 to 1.
-    pub fn progress(&self, steps: u64, seconds: f64) -> f64 {
-        match self.length {
-            Length::Steps(total) if steps >= total => 1.0,
-            Length::Steps(total) => steps as f64 / total as f64,
-            Length::Seconds(total) => (seconds / total).min(1.0),
+    /// The same, with the length and the milestones in steps.
+    pub fn in_steps(&self, epoch_steps: u64) -> Self {
+        let unit = if self.length.is_in_epochs() { epoch_steps } else { 1 };
+        let milestones = self.milestones.iter().map(|milestone| milestone.saturating_mul(unit)).collect();
+        Self { length: self.length.in_steps(epoch_steps), milestones, ..self.clone() }
+    }
+
+    /// Whether a longer run would have other rates from early on.
+    pub fn schedule_follows_length(&self) -> bool {
+        match self.schedule {
+            Schedule::Constant => false,
+            Schedule::Cosine => true,
+            Schedule::Step => self.milestones.is_empty(),
         }
     }
 
-    /// The rate for the step after `steps`: a linear warm-up, then the schedule over what is left.
+    /// The rate for the step after `steps`: a linear warm-up, then the schedule over what is left. The settings must be
+    /// [in steps](Self::in_steps).
     pub fn rate(&self, steps: u64, seconds: f64) -> f64 {
+        let passed = match self.schedule {
+            Schedule::Constant | Schedule::Cosine => 0,
+            Schedule::Step if self.milestones.is_empty() => {
+                USUAL_MILESTONES.iter().filter(|&&share| share <= self.length.progress(steps, seconds)).count()
+            }
+            Schedule::Step => self.milestones.iter().filter(|&&milestone| milestone <= steps).count(),
+        };
+        let lr = self.lr * 0.1_f64.powi(passed as i32);
         if steps < self.warmup {
-            return self.lr * (steps + 1) as f64 / self.warmup as f64;
+            return lr * (steps + 1) as f64 / self.warmup as f64;
         }
         let progress = match self.length {
             Length::Steps(total) => (steps - self.warmup) as f64 / total.saturating_sub(self.warmup).max(1) as f64,
-            Length::Seconds(_) => self.progress(steps, seconds),
+            Length::Epochs(_) | Length::Seconds(_) => self.length.progress(steps, seconds),
         };
         match self.schedule {
-            Schedule::Constant => self.lr,
-            Schedule::Cosine => self.lr * (1.0 + (std::f64::consts::PI * progress.min(1.0)).cos()) / 2.0,
+            Schedule::Constant | Schedule::Step => lr,
+            Schedule::Cosine => lr * (1.0 + (std::f64::consts::PI * progress.min(1.0)).cos()) / 2.0,
         }
     }
 }
 
 impl DataSource {
+    /// A name that is not in the current folder may be in one of those of `CNN_TUI_DATA`.
     pub fn parse(text: &str) -> Self {
-        if text == "shapes" { Self::Shapes } else { Self::Path(text.into()) }
+        if text == "shapes" {
+            return Self::Shapes;
+        }
+        let path = PathBuf::from(text);
+        let Some(folders) = std::env::var_os(DATA_VARIABLE).filter(|_| !text.is_empty() && !path.exists()) else {
+            return Self::Path(path);
+        };
+        let found = std::env::split_paths(&folders).map(|folder| folder.join(&path)).find(|path| path.exists());
+        Self::Path(found.unwrap_or(path))
     }
 
     pub fn path(&self) -> Option<&Path> {
@@ -254,8 +366,26 @@ impl Length {
     /// For comparing two lengths of one kind.
     pub fn amount(self) -> f64 {
         match self {
-            Self::Steps(steps) => steps as f64,
+            Self::Steps(count) | Self::Epochs(count) => count as f64,
             Self::Seconds(seconds) => seconds,
+        }
+    }
+
+    pub fn is_in_epochs(self) -> bool {
+        matches!(self, Self::Epochs(_))
+    }
+
+    pub fn in_steps(self, epoch_steps: u64) -> Self {
+        if let Self::Epochs(epochs) = self { Self::Steps(epochs.saturating_mul(epoch_steps)) } else { self }
+    }
+
+    /// How much of it is over after `steps` steps and `seconds` seconds, from 0 to 1. Epochs do not tell.
+    pub fn progress(self, steps: u64, seconds: f64) -> f64 {
+        match self {
+            Self::Steps(total) if steps >= total => 1.0,
+            Self::Steps(total) => steps as f64 / total as f64,
+            Self::Epochs(_) => 0.0,
+            Self::Seconds(total) => (seconds / total).min(1.0),
         }
     }
 }
@@ -265,6 +395,8 @@ impl fmt::Display for Length {
         match self {
             Self::Steps(1) => write!(f, "1 step"),
             Self::Steps(steps) => write!(f, "{steps} steps"),
+            Self::Epochs(1) => write!(f, "1 epoch"),
+            Self::Epochs(epochs) => write!(f, "{epochs} epochs"),
             Self::Seconds(seconds) => write!(f, "{seconds} s"),
         }
     }

@@ -25,11 +25,12 @@ pub(super) fn expanded(path: &Path) -> PathBuf {
 
 /// The file to edit: the user's own, or a copy in the current folder. An earlier copy is opened, never replaced.
 pub fn editable_copy(model: &Model) -> Result<PathBuf> {
-    let is_own_text = |path: &PathBuf| *path == Path::new(&model.location) && !is_onnx(path);
+    let is_code = |path: &PathBuf| model.location.starts_with(&format!("{}:", path.display()));
+    let is_own_text = |path: &PathBuf| *path == Path::new(&model.location) && !is_onnx(path) || is_code(path);
     if let Some(own) = model.paths().into_iter().next().filter(is_own_text) {
         return Ok(own);
     }
-    let path = PathBuf::from(format!("my-{}.yaml", model.name.replace(['/', '\\'], "-")));
+    let path = PathBuf::from(format!("my-{}.yaml", model.name.replace(['/', '\\', ':'], "-")));
     if !path.exists() {
         // A preset that only extends another has no layers to edit, so it is written out in full.
         let as_written = preset::built_in_file(&model.location)

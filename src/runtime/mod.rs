@@ -25,7 +25,7 @@ use self::watch::Watch;
 use crate::app::{Effect, Event, Opening, State, TerminalEffect};
 use crate::engine;
 use crate::graph::Graph;
-use crate::model::{Model, RunSpec, Use};
+use crate::model::{Named, RunSpec, Use};
 use crate::progress::Progress;
 use crate::run::{RunEvent, RunId, Settings};
 use crate::schedule::{Holder, Policy, Post, Report, Scheduler, Site, guarded};
@@ -154,7 +154,7 @@ impl Runtime {
     fn carry_out(&mut self, effect: Effect) -> Option<TerminalEffect> {
         match effect {
             Effect::Terminal(effect) => return Some(effect),
-            Effect::Open { location, weights, why } => self.open(&location, weights, why),
+            Effect::Open(named, why) => self.open(named, why),
             Effect::Watch(paths) => self.watch = (!paths.is_empty()).then(|| Watch::files(paths, self.mail.clone())),
             Effect::LoadData(spec) => self.load_data(spec),
             Effect::Estimate(graph, settings) => self.estimator.put((graph, settings)),
@@ -179,10 +179,11 @@ impl Runtime {
         None
     }
 
-    fn open(&self, location: &str, weights: Option<PathBuf>, why: Opening) {
-        let location = files::expanded(location.as_ref()).to_string_lossy().into_owned();
+    fn open(&self, mut named: Named, why: Opening) {
+        named.location = files::expanded(named.location.as_ref()).to_string_lossy().into_owned();
+        let mail = self.mail.clone();
         let open = move || {
-            let model = Model::open(&location, weights.as_deref())?;
+            let model = named.open(&|stage| mail.send(Event::Said(Ok(format!("{}: {stage}…", named.location)))))?;
             if why != Opening::Compare {
                 // Read here, so that the screen does not wait for it. A failure shows when the model is to train.
                 let _ = model.first_weights();

@@ -155,7 +155,7 @@ impl<'a> Keeper<'a> {
     fn close(&mut self, run: &Run, weights: Option<(&mut dyn Tensors, Position, &WeightsRecord)>) -> Result<()> {
         self.caught_up(run)?;
         if let Some((tensors, position, record)) = weights {
-            let is_result = run.status == Status::Finished;
+            let is_result = run.status == Status::Finished || position.has_diverged && position.best.is_some();
             let may_do_without = is_result && self.path.as_ref().is_some_and(|path| self.is_unasked(path));
             let has_checkpoint = match self.checkpoint(run, tensors, position, record) {
                 // The weights alone take a third of the room.

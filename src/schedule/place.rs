@@ -71,6 +71,9 @@ pub enum Holder {
 impl Holder {
     pub fn weights(self) -> Result<Option<Arc<Checkpoint>>> {
         Ok(match self {
+            Self::Memory(checkpoint) if checkpoint.position.best.is_some() => {
+                Some(Arc::new(Arc::unwrap_or_clone(checkpoint).result()))
+            }
             Self::Memory(checkpoint) => Some(checkpoint),
             Self::Folder(path) => Checkpoint::weights_in(&path)?.map(Arc::new),
             Self::Nobody => None,
@@ -87,6 +90,8 @@ pub struct Report {
 #[derive(Debug)]
 pub enum News {
     Event(RunEvent),
+    /// The seconds that the run has spent so far, on steps and on validations.
+    Spent(f64),
     Weights(Holder),
     Ended,
 }
@@ -99,7 +104,7 @@ pub type Post = Arc<dyn Fn(Report) + Send + Sync>;
 pub struct Ending {
     pub status: Status,
     pub reason: Option<String>,
-    /// Its training time so far, if the assignment came to know it.
+    /// The seconds that it has spent so far, if the assignment came to know it.
     pub seconds: Option<f64>,
     pub folder: Option<PathBuf>,
     pub paused: Option<Arc<Paused>>,

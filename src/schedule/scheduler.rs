@@ -12,7 +12,7 @@ use itertools::Itertools;
 use super::{Assignment, Holder, Instruction, News, Paused, Place, Report};
 use crate::engine;
 use crate::model::Resolved;
-use crate::run::{KEPT_AFTER_SECONDS, Record, RunEvent, RunId, Status};
+use crate::run::{KEPT_AFTER_SECONDS, RunEvent, RunId, Status};
 use crate::store::{Naming, NewRun, Root, StateFolder};
 
 /// A run that was asked for alone may crowd the cores this many times over, because someone is waiting to see it.
@@ -158,6 +158,7 @@ impl Scheduler {
     fn adopt(&mut self, submissions: Vec<Submission>) -> Vec<RunId> {
         // Runs on separate cores never wait for each other, so that beats splitting each.
         let share = (engine::cores() / submissions.len().max(1)).clamp(1, engine::default_threads());
+        let share = engine::chosen_threads().ok().flatten().unwrap_or(share);
         let ids = submissions.iter().map(|submission| submission.id).collect();
         let mut members = Vec::new();
         for Submission { id, run, folder, save } in submissions {
@@ -305,13 +306,8 @@ impl Scheduler {
         match news {
             News::Weights(holder) => slot.lend(&holder),
             News::Ended => self.end(id),
-            News::Event(event) => {
-                let seconds = seconds_after(&event);
-                self.pass_on(id, event);
-                if let Some(seconds) = seconds {
-                    self.count(id, seconds);
-                }
-            }
+            News::Spent(seconds) => self.count(id, seconds),
+            News::Event(event) => self.pass_on(id, event),
         }
     }
 
@@ -488,12 +484,4 @@ impl Scheduler {
         self.place.leave()?;
         Ok(self.folders())
     }
-}
-
-fn seconds_after(event: &RunEvent) -> Option<f64> {
-    let RunEvent::Records(records) = event else { return None };
-    records
-        .iter()
-        .rev()
-        .find_map(|record| if let Record::Step { seconds, .. } = record { Some(*seconds) } else { None })
 }

@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use super::*;
 use crate::model::{Model, Resolved, RunSpec};
-use crate::run::{Record, Run, RunEvent, RunId, Setting, Status};
+use crate::run::{Run, RunEvent, RunId, Setting, Status};
 use crate::store::{Naming, Root, StateFolder, list_runs};
 
 #[derive(Default)]
@@ -105,8 +105,7 @@ impl Bench {
     }
 
     fn train_until(&mut self, id: RunId, seconds: f64) {
-        let records = vec![Record::Step { loss: 1.0, accuracy: 0.0, seconds }];
-        self.scheduler.receive(Report { id, news: News::Event(RunEvent::Records(records)) });
+        self.scheduler.receive(Report { id, news: News::Spent(seconds) });
     }
 
     fn stopped(&mut self, id: RunId) {

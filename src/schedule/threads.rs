@@ -31,7 +31,7 @@ impl Place for Threads {
     }
 
     fn fits(&self, runs: &[&Resolved]) -> bool {
-        engine::fit_together(&runs.iter().map(|run| run.setup()).collect::<Vec<_>>())
+        engine::fit_together(&runs.iter().filter_map(|run| run.setup().ok()).collect::<Vec<_>>())
     }
 
     fn outlives_program(&self) -> bool {

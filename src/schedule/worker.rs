@@ -106,7 +106,7 @@ impl Worker<'_> {
     /// A run that is over is not touched, so its folder may even be read-only.
     fn report_result(&mut self, run: Run, manifest: &Manifest, folder: &Path) -> Result<()> {
         self.ending.status = run.status;
-        let has_finished = run.status == Status::Finished;
+        let has_finished = run.status == Status::Finished || run.best_validation().is_some();
         self.report(RunEvent::Whole(Box::new(run)));
         if let Some(path) = self.assignment.save.clone().or(manifest.pending_save()).filter(|_| has_finished) {
             let trained = Checkpoint::weights_in(folder)?;
@@ -182,9 +182,11 @@ impl Worker<'_> {
                 session.advance(&mut records)?;
             }
             run.metrics.extend(records.iter().cloned());
-            self.ending.seconds = Some(run.metrics.seconds());
+            let spent = session.position().spent();
+            self.ending.seconds = Some(spent);
             self.keeper.append(&records)?;
             self.report(RunEvent::Records(records));
+            (self.send)(News::Spent(spent));
             if let Some(target) = inbox.take_move() {
                 self.keeper.move_in_training(&target, &run, &mut session);
                 self.ending.tried = Some(target);
@@ -209,16 +211,24 @@ impl Worker<'_> {
             (false, false) => Status::Stopped,
         };
         self.ending.status = run.status;
+        let has_result = run.status == Status::Finished || position.is_over && position.best.is_some();
+        if let Some(best) = position.best.filter(|_| has_result) {
+            let accuracy = 100.0 * best.accuracy;
+            self.report(RunEvent::Note(format!(
+                "the weights of step {} are kept, which validated at {accuracy:.1}%",
+                best.step
+            )));
+        }
         let save = self.assignment.save.clone().or_else(|| self.keeper.planned_save());
         let is_kept = self.keeper.end(&run, &mut session, save.as_deref())?;
         self.ending.paused = None;
         if !is_kept {
-            let is_due = position.seconds >= KEPT_AFTER_SECONDS && self.assignment.state.is_some();
+            let is_due = position.spent() >= KEPT_AFTER_SECONDS && self.assignment.state.is_some();
             let is_wanted = self.assignment.holds_weights || is_due || !position.is_over && position.seconds > 0.0;
             let checkpoint = if is_wanted { Some(Arc::new(session.checkpoint(true)?)) } else { None };
             self.ending.paused = Some(Arc::new(Paused { run, checkpoint }));
         }
-        if let Some(path) = save.filter(|_| self.ending.status == Status::Finished) {
+        if let Some(path) = save.filter(|_| has_result) {
             let trained = session.checkpoint(false)?;
             // An ONNX file takes several copies of the weights to make, for which the engine makes room.
             drop(session);

@@ -11,6 +11,7 @@ use crate::disk;
 use crate::formats::weights::{self, Shapes, WeightsFile};
 use crate::graph::{OPTIMIZER_PREFIX, Tensor, Weights};
 use crate::model::WeightsRecord;
+use crate::run::Validation;
 
 /// How far a run has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -18,8 +19,25 @@ pub struct Position {
     pub steps: u64,
     /// Spent on steps, so neither pauses nor validation count.
     pub seconds: f64,
+    #[serde(default)]
+    pub seconds_validating: f64,
     pub is_over: bool,
     pub has_diverged: bool,
+    /// For a run that keeps its best weights, the validation that found them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub best: Option<Validation>,
+}
+
+impl Position {
+    /// The seconds of work that losing the run would cost.
+    pub fn spent(&self) -> f64 {
+        self.seconds + self.seconds_validating
+    }
+}
+
+/// What a checkpoint calls a tensor's best values. Only the tensors that training changes have them.
+pub fn best_name(name: &str) -> String {
+    format!("{OPTIMIZER_PREFIX}best.{name}")
 }
 
 /// A checkpoint in memory.
@@ -31,7 +49,8 @@ pub struct Checkpoint {
     pub weights: Weights,
 }
 
-/// Tensors that can be had one at a time. Copying them all first would nearly double a run's memory.
+/// Tensors that can be had one at a time. Copying them all first would nearly double a run's memory. Without the
+/// optimizer's state they are the run's result, and so its best weights if it keeps those.
 pub trait Tensors {
     fn shapes(&self, with_optimizer: bool) -> Shapes;
     /// In the order of [`shapes`](Self::shapes).
@@ -51,7 +70,8 @@ impl Tensors for &Weights {
     fn each(&mut self, with_optimizer: bool, visit: &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()> {
         for (name, tensor) in self.iter() {
             if is_wanted(name, with_optimizer) {
-                visit(&tensor.values)?;
+                let best = self.get(&best_name(name)).filter(|_| !with_optimizer);
+                visit(&best.unwrap_or(tensor).values)?;
             }
         }
         Ok(())
@@ -151,7 +171,7 @@ impl StoredCheckpoint {
 }
 
 impl Checkpoint {
-    /// A folder's latest weights, without the optimizer's state. With no checkpoint, their position is not known.
+    /// A folder's [result](Self::result). With no checkpoint, their position is not known.
     pub fn weights_in(folder: &Path) -> Result<Option<Self>> {
         let last = folder.join(WEIGHTS);
         let (file, position, record) = match StoredCheckpoint::open(folder)? {
@@ -163,12 +183,25 @@ impl Checkpoint {
             }
             None => return Ok(None),
         };
-        let mut weights = Weights::new();
-        for name in file.names().filter(|name| is_wanted(name, false)) {
-            let tensor = file.tensor(&name)?;
-            weights.insert(name, tensor);
+        let weights =
+            file.read_named(file.names().filter(|name| is_wanted(name, false) || name.starts_with(&best_name(""))))?;
+        Ok(Some(Self { position, record, weights }.result()))
+    }
+
+    /// The weights to look at or to save, without the optimizer's state: the best if the run keeps those, at their step.
+    pub fn result(mut self) -> Self {
+        let names: Vec<String> = self.weights.keys().cloned().collect();
+        for name in names {
+            if let Some(best) = self.weights.get(&best_name(&name)).cloned() {
+                self.weights[&name] = best;
+            }
         }
-        Ok(Some(Self { position, record, weights }))
+        self.weights.retain(|name, _| is_wanted(name, false));
+        if let Some(best) = self.position.best {
+            self.position.steps = best.step;
+            self.position.has_diverged = false;
+        }
+        self
     }
 
     pub fn is_finite(&self) -> bool {

@@ -69,6 +69,10 @@ impl RunFolder {
     pub fn resumption(&self, length: Length) -> Result<Resumption> {
         let path = self.path.display();
         let mut run = self.manifest.run(&self.path);
+        if !run.settings.milestones.is_empty() && length.is_in_epochs() != run.settings.length.is_in_epochs() {
+            let unit = if length.is_in_epochs() { "steps" } else { "epochs" };
+            bail!("{path} counts its milestones in {unit}, so give its length with --{unit}");
+        }
         let checkpoint = StoredCheckpoint::open(&self.path)?;
         if let Some(checkpoint) = &checkpoint {
             let (mut records, _) = journal::parse(&fs::read(self.path.join(METRICS)).unwrap_or_default());
@@ -80,13 +84,13 @@ impl RunFolder {
             run.metrics.extend(records);
 
             let Position { steps, seconds, .. } = checkpoint.position;
-            let is_past = match length {
-                Length::Steps(planned) => planned < steps,
+            let is_past = match length.in_steps(run.header.epoch_steps.unwrap_or(1)) {
+                Length::Steps(planned) | Length::Epochs(planned) => planned < steps,
                 Length::Seconds(planned) => planned < seconds,
             };
             ensure!(
                 !is_past || length == run.settings.length,
-                "{path} has already trained for {steps} steps, in {seconds:.0} s; --steps and --seconds give the whole run's length"
+                "{path} has already trained for {steps} steps, in {seconds:.0} s; --steps, --epochs and --seconds give the whole run's length"
             );
         } else {
             let weights = self.path.join(WEIGHTS);

@@ -12,7 +12,7 @@ mod plan;
 mod state;
 mod version1;
 
-pub use checkpoint::{Checkpoint, Position, StoredCheckpoint, Tensors};
+pub use checkpoint::{Checkpoint, Position, StoredCheckpoint, Tensors, best_name};
 pub use folder::{Resumption, RunFolder};
 pub use follow::{Follower, Listing, find_runs, list_runs};
 pub use manifest::Manifest;

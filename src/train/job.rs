@@ -8,10 +8,15 @@ use crc32c::{crc32c, crc32c_append};
 use super::DataCache;
 use crate::data::{self, Channels, Dataset, FloatRange, Pixels, Preprocessing, Split};
 use crate::engine::{self, Images, Setup};
+use crate::graph::INPUT;
+use crate::memory::available_memory;
 use crate::model::{DataShape, Model, Network, PixelStatistics, Preparation, Resolved, RunSpec, Use, WeightsRecord};
 use crate::progress::Progress;
-use crate::run::{DataSource, Fingerprint, Setting, Settings};
+use crate::run::{DataSource, Fingerprint, Length, Setting, Settings};
 use crate::text;
+
+/// A frozen part's features may take one part in this many of the free memory.
+const FEATURES_SHARE: u64 = 8;
 
 #[derive(Clone)]
 pub struct Job {
@@ -59,43 +64,59 @@ impl RunSpec {
 impl Resolved {
     pub fn job(&self, cache: &DataCache, progress: &Progress) -> Result<Job> {
         // Loading data for a run that can never start would only delay the refusal.
-        engine::check(&self.setup())?;
+        engine::check(&self.setup()?)?;
         let data = self.spec.load(&data_request(&self.spec, &self.network), cache, progress)?;
         Job::new(&self.spec, self.network.clone(), data)
     }
 
-    pub fn setup(&self) -> Setup {
-        Setup::training(self.network.graph.clone(), &self.settings)
+    pub fn setup(&self) -> Result<Setup> {
+        setup(&self.network, &self.settings)
     }
+}
+
+fn setup(network: &Network, settings: &Settings) -> Result<Setup> {
+    settings.check().map_err(anyhow::Error::msg)?;
+    Ok(Setup { frozen: network.frozen(settings)?, ..Setup::training(network.graph.clone(), settings) })
 }
 
 /// Loads and checks everything for a sweep, so that no mistake surfaces only after its first runs have trained.
 pub fn prepare_all(specs: &[RunSpec], cache: &DataCache, progress: &Progress) -> Result<Vec<(Resolved, Job)>> {
     let mut prepared: Vec<(Resolved, Job)> = Vec::new();
     for spec in specs {
-        let next = match prepared.last() {
-            Some((run, job)) if run.spec.has_network_of(spec) => {
-                let next = run.with_settings_of(spec);
-                let is_another_seed = Settings { seed: run.settings.seed, ..next.settings.clone() } == run.settings;
-                if !is_another_seed {
-                    engine::check(&next.setup())?;
-                }
-                let job = Job { settings: next.settings.clone(), ..job.clone() };
-                (next, job)
-            }
-            _ => {
-                let unfitted = spec.network(None, Use::Training)?;
-                spec.check_trainable(&unfitted)?;
-                engine::check(&Setup::training(unfitted.graph.clone(), &spec.settings_for(&unfitted)))?;
-                let job = spec.job(cache, progress)?;
-                let mut run = spec.resolve_as(job.network.clone())?;
-                run.contents.data = job.fingerprint();
-                (run, job)
-            }
+        let named = |error: anyhow::Error| match spec.distinction(specs) {
+            Some(words) => error.context(format!("cannot start the run with {words}")),
+            None => error,
         };
-        prepared.push(next);
+        prepared.push(prepare(spec, prepared.last(), cache, progress).map_err(named)?);
     }
     Ok(prepared)
+}
+
+fn prepare(
+    spec: &RunSpec,
+    last: Option<&(Resolved, Job)>,
+    cache: &DataCache,
+    progress: &Progress,
+) -> Result<(Resolved, Job)> {
+    if let Some((run, job)) = last.filter(|(run, _)| run.spec.has_network_of(spec)) {
+        let next = run.with_settings_of(spec);
+        let is_another_seed = Settings { seed: run.settings.seed, ..next.settings.clone() } == run.settings;
+        if !is_another_seed {
+            engine::check(&next.setup()?)?;
+        }
+        let job = Job { settings: next.settings.clone(), ..job.clone() };
+        return Ok((next, job));
+    }
+    let unfitted = spec.network(None, Use::Training)?;
+    spec.check_trainable(&unfitted)?;
+    // The data may yet rename the last layer, so names that fit nothing are for the fitted network to refuse.
+    let settings = spec.settings_for(&unfitted);
+    let frozen = unfitted.frozen(&settings).unwrap_or_default();
+    engine::check(&Setup { frozen, ..Setup::training(unfitted.graph.clone(), &settings) })?;
+    let job = spec.job(cache, progress)?;
+    let mut run = spec.resolve_as(job.network.clone())?;
+    run.contents.data = job.fingerprint();
+    Ok((run, job))
 }
 
 /// What loaded data decides about the network: nothing, for the shapes.
@@ -105,7 +126,7 @@ pub fn data_shape(request: &data::Request, data: &Dataset) -> Option<DataShape> 
 
 impl Job {
     pub fn new(spec: &RunSpec, network: Network, mut data: Arc<Dataset>) -> Result<Self> {
-        spec.model.check_weights(&network)?;
+        spec.model.check_weights(&network, true)?;
         let name = &data.name;
         let scores = network.graph.output().channels();
         let classes = data.classes.len();
@@ -132,8 +153,24 @@ impl Job {
         Ok(Self { model: spec.model.clone(), settings: spec.settings_for(&network), network, data, preparation })
     }
 
-    pub fn setup(&self) -> Setup {
-        Setup::training(self.network.graph.clone(), &self.settings)
+    /// It starts after a frozen part, if each image always gives that the same and there is room to remember it.
+    pub fn setup(&self) -> Result<Setup> {
+        let Self { settings, data, .. } = self;
+        let mut setup = setup(&self.network, settings)?;
+        setup.length = settings.length.in_steps(self.epoch_steps());
+        let start = setup.graph.last_constant(&setup.frozen);
+        let views = data.train.len() * if settings.flip { 2 } else { 1 } + data.validation.len();
+        let floats = setup.graph.nodes[start].shape.chw().iter().product::<usize>().saturating_mul(views);
+        let has_room = || floats.saturating_mul(size_of::<f32>()) as u64 <= available_memory() / FEATURES_SHARE;
+        if start != INPUT && settings.crop == 0 && settings.resized_crop == 0.0 && has_room() {
+            setup.start = start;
+        }
+        Ok(setup)
+    }
+
+    /// As many as PyTorch's loader takes, though here the last batch is filled from the next epoch.
+    pub fn epoch_steps(&self) -> u64 {
+        self.data.train.len().div_ceil(self.settings.batch) as u64
     }
 
     /// `None` for the shapes, which follow from the network, and whose last bits may differ between machines.
@@ -165,13 +202,24 @@ impl Job {
         if settings.warmup > 0 {
             schedule += &format!(" after {} of warm-up", text::counted(settings.warmup as usize, "step"));
         }
-        format!(
-            "{found}; {}, {preparation}; {optimizer} at rate {}, {schedule}, {} at batch {}",
-            self.network.graph.input(),
+        let length = match settings.length {
+            Length::Epochs(_) => format!("{} ({})", settings.length, settings.length.in_steps(self.epoch_steps())),
+            Length::Steps(_) | Length::Seconds(_) => settings.length.to_string(),
+        };
+        let graph = &self.network.graph;
+        let mut plan = format!(
+            "{found}; {}, {preparation}; {optimizer} at rate {}, {schedule}, {length} at batch {}",
+            graph.input(),
             settings.lr,
-            settings.length,
             settings.batch
-        )
+        );
+        if let Ok(frozen) = self.network.frozen(settings)
+            && !settings.freeze.is_empty()
+        {
+            let [trained, all] = [graph.trained_params(&frozen), graph.total().params].map(text::commas);
+            plan += &format!("; {trained} of {all} parameters learn");
+        }
+        plan
     }
 
     /// What the user should know before reading the curve.

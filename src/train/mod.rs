@@ -2,6 +2,7 @@
 
 mod cache;
 mod evaluate;
+mod features;
 mod inspect;
 mod job;
 pub mod predict;

@@ -83,7 +83,8 @@ impl Classifier {
         let setup = Setup { threads, ..Setup::inference(graph.clone(), BATCH, vec![graph.outputs[0]]) };
         engine::check(&setup)?;
         ensure!(graph.output().dims().len() == 1, "{name} gives a {} map, not class scores", graph.output());
-        let mut weights = model.read_weights()?.with_context(|| model.lack_of_weights())?;
+        ensure!(model.random_share() == 0.0, model.lack_of_weights());
+        let mut weights = model.read_weights(&graph)?.with_context(|| model.lack_of_weights())?;
         crate::formats::onnx::widen_lone_score(&graph, &mut weights);
         if let Some(layer) = graph.first_without(&weights) {
             bail!("with these options {name} has no weights for {layer}; drop them, or train it and pass --weights");

@@ -3,22 +3,23 @@
 use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::Job;
+use super::features::Source;
 use super::inspect::spread_over;
 use super::search::Search;
 use super::updates::{self, WeightSample};
-use crate::data::{Sampler, Split};
+use crate::data::{BalancedSampler, Pixels, Sampler, Split, resized_crops};
 use crate::digest::seed_from;
 use crate::engine::{self, Batch, Engine, Fetch, Images, Outcome, Pick};
 use crate::formats::weights::Shapes;
-use crate::graph::{OPTIMIZER_PREFIX, Op, Weights};
-use crate::run::{Architecture, Evaluation, Header, Length, Record, Snapshot, Validation};
-use crate::store::{Checkpoint, Position, StoredCheckpoint, Tensors};
+use crate::graph::{Frozen, INPUT, OPTIMIZER_PREFIX, Op, Weights};
+use crate::run::{Architecture, Evaluation, Header, Keep, Length, Record, Settings, Snapshot, Validation};
+use crate::store::{Checkpoint, Position, StoredCheckpoint, Tensors, best_name};
 
 /// The most training images that a validation looks at, to compare.
 const MOST_TRAINING_SCORED: usize = 512;
@@ -32,7 +33,14 @@ pub struct Session {
     search: Option<Search>,
     /// One for the training images, or for a search, one for each half of them.
     samplers: Vec<Sampler>,
-    train_images: Images,
+    balanced: Option<BalancedSampler>,
+    /// The job's settings, in steps.
+    settings: Settings,
+    frozen: Frozen,
+    training: Source,
+    validation: Source,
+    /// The tensors that training changes, as they were at the best validation, under the names that a checkpoint has.
+    best: Weights,
     position: Position,
 }
 
@@ -71,7 +79,8 @@ impl Session {
     }
 
     fn open(job: Job, mut position: Position, has_optimizer: bool, fetch: Fetch<'_, '_>) -> Result<Self> {
-        let mut engine = engine::open(&job.setup())?;
+        let setup = job.setup()?;
+        let mut engine = engine::open(&setup)?;
         engine.load_each(has_optimizer, fetch)?;
         let mut search = None;
         let mut parts = vec![job.data.train.len()];
@@ -81,11 +90,30 @@ impl Session {
             parts = begun.halves.iter().map(Vec::len).collect();
             search = Some(begun);
         }
-        let is_at_end = job.settings.progress(position.steps, position.seconds) >= 1.0;
+        let mut best = Weights::new();
+        if position.best.is_some() {
+            for spec in setup.graph.tensors().into_iter().filter(|spec| !setup.frozen.contains(spec.node)) {
+                let name = best_name(&spec.name);
+                let tensor = fetch(&name)?.into_owned();
+                ensure!(tensor.shape == spec.shape, "the best weights have no {} of shape {:?}", spec.name, spec.shape);
+                best.insert(name, tensor);
+            }
+        }
+        let settings = job.settings.in_steps(job.epoch_steps());
+        ensure!(
+            search.is_none() || !settings.balance,
+            "a search draws its own halves of the data, so it cannot balance"
+        );
+        let is_at_end = settings.length.progress(position.steps, position.seconds) >= 1.0;
         position.is_over = position.has_diverged || position.is_over && is_at_end;
         Ok(Self {
             samplers: parts.into_iter().map(|len| Sampler::new(len, job.settings.seed)).collect(),
-            train_images: job.images(&job.data.train),
+            balanced: settings.balance.then(|| BalancedSampler::new(&job.data.train.labels, settings.seed)),
+            training: Source::new(job.images(&job.data.train), setup.start != INPUT),
+            validation: Source::new(job.images(&job.data.validation), setup.start != INPUT),
+            frozen: setup.frozen,
+            settings,
+            best,
             job,
             engine,
             search,
@@ -99,15 +127,30 @@ impl Session {
             params: graph.total().params,
             macs: graph.total().macs,
             classes: self.job.data.classes.len(),
-            chance_loss: Some(
-                self.class_shares().iter().filter(|&&share| share > 0.0).map(|share| -share * share.ln()).sum(),
-            ),
+            chance_loss: Some(self.chance_loss()),
             device: self.engine.describe(),
             val_images: self.search.is_none().then(|| self.job.data.validation.len()),
-            layers: graph.taps().iter().map(|tap| graph.nodes[tap.layer].path.clone()).collect(),
+            epoch_steps: Some(self.job.epoch_steps()),
+            layers: graph.trained_taps(&self.frozen).iter().map(|tap| graph.nodes[tap.layer].path.clone()).collect(),
             search: self.job.network.space.clone().map(|space| (space.nodes, space.operations)),
-            has_batch_norm: graph.nodes.iter().any(|node| matches!(node.op, Op::BatchNorm(_))),
+            has_batch_norm: graph
+                .layers()
+                .any(|(id, node)| matches!(node.op, Op::BatchNorm(_)) && !self.frozen.contains(id)),
         }
+    }
+
+    /// The loss of naming each class as often as the batches have it.
+    fn chance_loss(&self) -> f64 {
+        let mut shares = self.class_shares();
+        shares.retain(|&share| share > 0.0);
+        if self.settings.balance {
+            shares = vec![1.0 / shares.len() as f64; shares.len()];
+        }
+        let scores = self.job.network.graph.output().channels();
+        shares.resize(scores.max(shares.len()), 0.0);
+        let smoothing = self.settings.label_smoothing;
+        let targets = shares.iter().map(|share| (1.0 - smoothing) * share + smoothing / scores as f64);
+        targets.filter(|&share| share > 0.0).map(|share| -share * share.ln()).sum()
     }
 
     /// Of the training images.
@@ -133,11 +176,13 @@ impl Session {
         if let (Some(search), true) = (&self.search, with_optimizer) {
             weights.insert(Search::state_name(), search.state());
         }
-        Ok(Checkpoint { position: self.position, record: self.job.record(), weights })
+        weights.extend(self.best.clone());
+        let checkpoint = Checkpoint { position: self.position, record: self.job.record(), weights };
+        Ok(if with_optimizer { checkpoint } else { checkpoint.result() })
     }
 
     fn is_at_end(&self) -> bool {
-        self.job.settings.progress(self.position.steps, self.position.seconds) >= 1.0
+        self.settings.length.progress(self.position.steps, self.position.seconds) >= 1.0
     }
 
     /// Takes one step, with whatever measuring is due, and adds what it found to `records`.
@@ -156,7 +201,10 @@ impl Session {
         self.position.is_over = self.is_at_end();
         // A search never sees the validation data, so that it can judge what the search finds.
         if self.search.is_none() && (self.is_over() || self.is_time_to_validate()) {
+            let began = Instant::now();
             let found = self.validate()?;
+            self.keep_if_best(found)?;
+            self.position.seconds_validating += began.elapsed().as_secs_f64();
             // No later loss will show that the last update blew up.
             self.position.has_diverged = self.is_over() && self.position.steps > 0 && !found.loss.is_finite();
             records.push(Record::Validation(found));
@@ -164,14 +212,26 @@ impl Session {
         Ok(())
     }
 
+    fn keep_if_best(&mut self, found: Validation) -> Result<()> {
+        if self.settings.keep == Keep::Last || !found.beats(self.position.best) {
+            return Ok(());
+        }
+        self.position.best = Some(found);
+        self.engine.each_trained(&mut |name, tensor| {
+            self.best.insert(best_name(&name), tensor);
+            Ok(())
+        })
+    }
+
     fn is_time_to_validate(&self) -> bool {
-        let usual = match self.job.settings.length {
-            Length::Steps(steps) => (steps / 10).clamp(25, 500),
-            Length::Seconds(_) => 100,
-        };
         // Each validation scores every image, which should cost less than the steps between two of them.
         let affordable = self.job.data.validation.len().div_ceil(self.job.settings.batch) as u64;
-        let every = self.job.settings.eval_every.unwrap_or(usual.max(affordable));
+        let usual = match self.job.settings.length {
+            Length::Steps(steps) => (steps / 10).clamp(25, 500).max(affordable),
+            Length::Epochs(_) => affordable.next_multiple_of(self.job.epoch_steps()),
+            Length::Seconds(_) => affordable.max(100),
+        };
+        let every = self.settings.eval_every.unwrap_or(usual);
         every > 0 && self.position.steps.is_multiple_of(every)
     }
 
@@ -179,7 +239,7 @@ impl Session {
         let began = Instant::now();
         let architecture_loss = self.learn_architecture()?;
         let (mut loss, accuracy) = self.differentiate(0, records)?;
-        let rate = self.job.settings.rate(self.position.steps, self.position.seconds);
+        let rate = self.settings.rate(self.position.steps, self.position.seconds);
         self.position.steps += 1;
         let mut measuring = Duration::ZERO;
         if loss.is_finite() {
@@ -247,25 +307,49 @@ impl Session {
         let mut random = Pcg64Mcg::seed_from_u64(seed_from(settings.seed, &format!("step {step} of part {part}")));
         let seed = random.random();
         let reach = settings.crop as i32;
+        let drawn = match &mut self.balanced {
+            Some(balanced) => balanced.batch(step, settings.batch),
+            None => self.samplers[part].batch(step, settings.batch),
+        };
         let pick = |drawn: u32| Pick {
             index: self.search.as_ref().map_or(drawn, |search| search.halves[part][drawn as usize]),
             flip: settings.flip && random.random(),
             offset: [(); 2].map(|()| random.random_range(-reach..=reach)),
         };
-        let picks: Vec<Pick> = self.samplers[part].batch(step, settings.batch).into_iter().map(pick).collect();
+        let picks: Vec<Pick> = drawn.into_iter().map(pick).collect();
         let labels = labels(&self.job.data.train, &picks);
+        let (images, picks) = if settings.resized_crop > 0.0 {
+            self.cropped(picks, &mut random)?
+        } else {
+            self.training.get(self.engine.as_mut(), picks)?
+        };
 
-        let batch = Batch { images: &self.train_images, picks: &picks, labels: &labels, seed };
+        let batch = Batch { images: &images, picks: &picks, labels: &labels, seed };
         let measures = self.search.is_none() && is_time_for_snapshot(step);
         let Outcome { loss, logits, layers } = self.engine.differentiate(&batch, measures)?;
         records.extend(layers.map(|layers| Record::Snapshot(Snapshot { step, layers, update: None })));
         Ok((loss, score(&logits, &labels).confusion.accuracy() as f32))
     }
 
+    /// A random resized crop of each pick, which is then mirrored and shifted as the image would have been.
+    fn cropped(&self, picks: Vec<Pick>, random: &mut Pcg64Mcg) -> Result<(Images, Vec<Pick>)> {
+        let Job { data, preparation, .. } = &self.job;
+        let chosen = picks.iter().map(|pick| pick.index).collect_vec();
+        let least = self.settings.resized_crop;
+        let crops = match &data.train.pixels {
+            Pixels::Bytes(all) => Pixels::Bytes(resized_crops(all, data.shape, &chosen, least, random)?.into()),
+            Pixels::Floats(all) => Pixels::Floats(resized_crops(all, data.shape, &chosen, least, random)?.into()),
+        };
+        let picks = picks.into_iter().zip(0..).map(|(pick, index)| Pick { index, ..pick }).collect();
+        Ok((super::images(&crops, &preparation.preprocessing), picks))
+    }
+
     fn validate(&mut self) -> Result<Validation> {
-        let data = self.job.data.clone();
-        let validated = self.evaluate(&data.validation, usize::MAX)?;
-        let trained = self.evaluate(&data.train, data.validation.len().clamp(64, MOST_TRAINING_SCORED))?;
+        let data = &self.job.data;
+        let engine = self.engine.as_mut();
+        let validated = evaluate(engine, &mut self.validation, &data.validation, usize::MAX)?;
+        let most = data.validation.len().clamp(64, MOST_TRAINING_SCORED);
+        let trained = evaluate(engine, &mut self.training, &data.train, most)?;
         Ok(Validation {
             step: self.position.steps,
             loss: validated.loss() as f32,
@@ -284,18 +368,22 @@ impl Session {
         let ((class, most), (_, next)) = ranked.take(2).collect_tuple()?;
         (most > 1.2 * next).then_some(class)
     }
+}
 
-    /// Scores at most `most` images, spread evenly because data is often sorted by class.
-    fn evaluate(&mut self, split: &Split, most: usize) -> Result<Evaluation> {
-        let picks = spread_over(split, most);
-        let logits = self.engine.infer(&self.job.images(split), &picks)?;
-        Ok(score(&logits[0], &labels(split, &picks)))
-    }
+/// Scores at most `most` images, spread evenly because data is often sorted by class.
+fn evaluate(engine: &mut dyn Engine, source: &mut Source, split: &Split, most: usize) -> Result<Evaluation> {
+    let picks = spread_over(split, most);
+    let labels = labels(split, &picks);
+    let (images, picks) = source.get(engine, picks)?;
+    Ok(score(&engine.infer(&images, &picks)?[0], &labels))
 }
 
 impl Tensors for Session {
     fn shapes(&self, with_optimizer: bool) -> Shapes {
         let mut shapes = self.engine.shapes(with_optimizer);
+        if with_optimizer {
+            shapes.extend(self.best.iter().map(|(name, tensor)| (name.clone(), tensor.shape.clone())));
+        }
         if let (Some(search), true) = (&self.search, with_optimizer) {
             shapes.push((Search::state_name(), search.state().shape));
         }
@@ -303,7 +391,13 @@ impl Tensors for Session {
     }
 
     fn each(&mut self, with_optimizer: bool, visit: &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()> {
-        self.engine.each_tensor(with_optimizer, &mut |_, tensor| visit(&tensor.values))?;
+        self.engine.each_tensor(with_optimizer, &mut |name, tensor| {
+            let best = self.best.get(&best_name(&name)).filter(|_| !with_optimizer);
+            visit(&best.unwrap_or(&tensor).values)
+        })?;
+        for tensor in self.best.values().filter(|_| with_optimizer) {
+            visit(&tensor.values)?;
+        }
         match &self.search {
             Some(search) if with_optimizer => visit(&search.state().values),
             _ => Ok(()),

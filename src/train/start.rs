@@ -25,7 +25,7 @@ struct Moments {
 
 /// The stored weights, and seeded ones where there are none.
 pub fn first_weights(model: &Model, graph: &Graph, seed: u64) -> Result<Weights> {
-    let mut stored = model.read_weights()?.unwrap_or_default();
+    let mut stored = model.read_weights(graph)?.unwrap_or_default();
     onnx::widen_lone_score(graph, &mut stored);
     Ok(engine::initial_weights(graph, seed, stored))
 }
@@ -38,7 +38,9 @@ impl Job {
     /// An import's fixed scalings are batch norms with neutral statistics. In training they would take each batch's
     /// statistics instead, and wreck the signal. So they get the data's, with a scale and a shift that undo them.
     pub(super) fn calibrate_fixed_scalings(&self, weights: &mut Weights) -> Result<()> {
-        let scalings = self.fixed_scalings(weights);
+        let frozen = self.network.frozen(&self.settings)?;
+        let mut scalings = self.fixed_scalings(weights);
+        scalings.retain(|&(id, _)| !frozen.contains(id));
         if scalings.is_empty() {
             return Ok(());
         }

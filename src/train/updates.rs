@@ -13,13 +13,13 @@ pub fn is_time_to_measure(step: u64) -> bool {
     step == 0 || (step.is_multiple_of(5) && (step / 5).is_power_of_two())
 }
 
-/// The same few weights of each convolution and linear layer.
+/// The same few weights of each convolution and linear layer that learns.
 pub struct WeightSample(Vec<Vec<f32>>);
 
 impl WeightSample {
     pub fn take(engine: &mut dyn Engine) -> Result<Self> {
         let mut layers = Vec::new();
-        engine.each_tensor(false, &mut |_, tensor| {
+        engine.each_trained(&mut |_, tensor| {
             if tensor.shape.len() > 1 {
                 // An odd stride does not fall in step with the rows.
                 let stride = (tensor.values.len() / SAMPLED) | 1;

@@ -5,6 +5,7 @@ mod commands;
 mod common;
 mod docs;
 mod explorer;
+mod fine_tuning;
 mod folders;
 mod keeping;
 mod lessons;

@@ -98,6 +98,7 @@ fn pretend(state: &mut State, seconds_each_step: f64) {
             classes: 8,
             device,
             val_images: None,
+            epoch_steps: None,
             layers,
             has_batch_norm: norm,
             search,

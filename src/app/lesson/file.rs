@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::facts;
 use crate::app::Action;
 use crate::expr::Env;
+use crate::model::Named;
 use crate::run::DataSource;
 use crate::yaml::{File, Result, Yaml};
 use crate::{preset, text};
@@ -130,6 +131,11 @@ fn command(line: &Yaml, folder: Option<&Path>) -> Result<Action> {
     };
     Ok(
         match Action::read(line.scalar("a command")?.trim_start_matches(':')).map_err(|message| line.error(message))? {
+            Action::Open { model: Some(model) } | Action::Compare { model: Some(model) }
+                if Named::new(model.clone()).check_is_not_code().is_err() =>
+            {
+                return Err(line.error("a lesson may not run code; export the model to ONNX or YAML, and open that"));
+            }
             Action::Open { model: Some(model) } => Action::Open { model: Some(located(model)) },
             Action::Compare { model: Some(model) } => Action::Compare { model: Some(located(model)) },
             Action::Image { file } => Action::Image { file: file.as_deref().map(beside) },

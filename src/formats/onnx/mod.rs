@@ -110,7 +110,11 @@ impl Import {
 
     /// What [`export`] was given, if this file is one of ours.
     pub fn record(&self) -> Option<&str> {
-        proto::lookup(&self.file.metadata, RECORD_KEY)
+        self.metadata(RECORD_KEY)
+    }
+
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        proto::lookup(&self.file.metadata, key)
     }
 
     pub fn notes(&self) -> &[String] {
@@ -222,6 +226,12 @@ impl Import {
     pub fn shapes(&self) -> impl Iterator<Item = (&str, &[usize])> {
         let tensors = self.reference.get().into_iter().flat_map(|reading| &reading.tensors);
         tensors.map(|(name, tensor)| (name.as_str(), &tensor.dims[..]))
+    }
+
+    /// Of one stored tensor, if it can be read.
+    pub fn values(&self, name: &str) -> Option<Vec<f32>> {
+        let (_, tensor) = self.reference.get()?.tensors.iter().find(|(own, _)| own == name)?;
+        tensor.floats().ok()
     }
 
     pub fn weights(&self) -> Result<Weights> {
