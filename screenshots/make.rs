@@ -146,8 +146,7 @@ fn picture(screen: &Screen) -> Result<RgbaImage> {
         columns * width,
         rows * height
     );
-    let pixels =
-        rasterise(&svg, &[dejavu::sans_mono::regular(), dejavu::sans_mono::bold(), dejavu::sans::regular()], 1.0)?;
+    let pixels = rasterise(&svg, &[dejavu::sans_mono::regular(), dejavu::sans_mono::bold(), dejavu::sans::regular()])?;
     Ok(RgbaImage::from_raw(pixels.width(), pixels.height(), pixels.take()).expect("a pixmap has four bytes a pixel"))
 }
 
@@ -157,7 +156,10 @@ fn mark(symbol: char) -> String {
     let rectangle = |x: f32, y: f32, w: f32, h: f32| format!(r#"<rect x="{x}" y="{y}" width="{w}" height="{h}"/>"#);
     match symbol {
         '▀' => rectangle(0.0, 0.0, width, height / 2.0),
-        '▄' => rectangle(0.0, height / 2.0, width, height / 2.0),
+        '▁'..='▇' => {
+            let filled = height * (symbol as u32 - '▀' as u32) as f32 / 8.0;
+            rectangle(0.0, height - filled, width, filled)
+        }
         '█'..='▏' => rectangle(0.0, 0.0, width * ('▐' as u32 - symbol as u32) as f32 / 8.0, height),
         '⠀'..='⣿' => [(0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (0, 3), (1, 3)]
             .into_iter()

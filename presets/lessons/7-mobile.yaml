@@ -36,6 +36,6 @@ steps:
     expect: [net().params == 12233232, net().macs > 4 * net('baseline').macs]
 
   - do: [view catalogue, focus overview]
-    say: Here is every preset, by parameters and MACs. Each step along an axis is ten times the last.
+    say: Here are the ImageNet presets, by their published accuracy and their MACs, on a logarithmic axis.
     see: From VGG-16 to MobileNet v3, the MACs for one image fell {times(net('vgg16').macs / net('mobilenet-v3-large').macs)} times.
     expect: net('vgg16').macs > 50 * net('mobilenet-v3-large').macs

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{CommandFactory, Parser, ValueEnum};
 
 use crate::report::charts::{Along, CostAxis, Metric, Smoothing};
+use crate::report::figure::Framing;
 use crate::report::layers::Column;
 use crate::report::numbers::Numbers;
 use crate::run::assignment;
@@ -66,8 +67,12 @@ pub enum Action {
     Clear,
     /// Move the runs to a folder, which `cnn-tui runs` opens; those that are training go on there
     Keep { folder: PathBuf },
-    /// Write the pane in focus: a chart or the matrix as .svg or .png, its numbers as .csv, a table as .md or .tex
-    Export { file: PathBuf },
+    /// Write the pane in focus: a chart, the diagram or the matrix as .svg or .png, its numbers as .csv, a table as .md or .tex
+    Export {
+        file: PathBuf,
+        #[command(flatten)]
+        framing: Framing,
+    },
     /// Quit, and let the runs go on after logout
     Detach,
 

@@ -9,6 +9,7 @@ use itertools::Itertools;
 use super::{Effect, ListedRun, Output, Pane, State, View};
 use crate::model::ExportFormat;
 use crate::report::evaluation::Matrix;
+use crate::report::figure::Framing;
 use crate::report::layers::{Cells, Column};
 use crate::report::numbers::Numbers;
 use crate::report::table::Table;
@@ -99,7 +100,7 @@ impl State {
     }
 
     /// Writes the pane in focus.
-    pub(super) fn export(&mut self, file: PathBuf) -> Result<()> {
+    pub(super) fn export(&mut self, file: PathBuf, framing: &Framing) -> Result<()> {
         let format = match extension(&file).as_str() {
             "svg" | "png" => Format::Figure,
             "csv" => Format::Csv,
@@ -107,8 +108,11 @@ impl State {
             "tex" => Format::Latex,
             _ => bail!("end the name with .svg or .png for a figure, .csv for numbers, or .md or .tex for a table"),
         };
+        let is_chart = !matches!(self.focus.pane, Pane::Tree | Pane::Table | Pane::Diagram | Pane::Confusion);
+        let may_be_framed = is_chart && format == Format::Figure;
+        ensure!(may_be_framed || *framing == Framing::default(), "a size, a title and limits are for a chart's figure");
         let output = match self.focus.pane {
-            Pane::Tree if self.focus.view == View::Diagnose => self.export_runs(format)?,
+            Pane::Tree if self.focus.view == View::Diagnose => self.export_runs(format, framing)?,
             Pane::Tree | Pane::Table if self.focus.view == View::Network => self.export_layers(format)?,
             Pane::Diagram => self.export_layers(format)?,
             Pane::Chart
@@ -118,11 +122,9 @@ impl State {
             | Pane::Gradient
             | Pane::Spread
             | Pane::Dead
-            | Pane::Losses => self.export_runs(format)?,
+            | Pane::Losses => self.export_runs(format, framing)?,
             Pane::Confusion => self.export_confusion(format)?,
-            Pane::Overview if format == Format::Figure => {
-                Output::Figure(figure::svg(&self.plot(Pane::Overview, figure::POINTS)))
-            }
+            Pane::Overview if format == Format::Figure => self.chart(framing)?,
             Pane::Overview | Pane::Presets => {
                 bail!("only the chart here exports, as .svg or .png; `cnn-tui list` gives the table")
             }
@@ -146,7 +148,12 @@ impl State {
         Ok(())
     }
 
-    fn export_runs(&self, format: Format) -> Result<Output> {
+    fn chart(&self, framing: &Framing) -> Result<Output> {
+        let plot = framing.plot(|points| self.plot(self.focus.pane, points))?;
+        Ok(Output::Figure(figure::svg(&plot, framing)))
+    }
+
+    fn export_runs(&self, format: Format, framing: &Framing) -> Result<Output> {
         let pane = self.focus.pane;
         let groups = self.runs.groups();
         let runs = groups.iter().flat_map(|group| group.seeds.iter().copied()).collect_vec();
@@ -154,7 +161,7 @@ impl State {
         let is_list = matches!(pane, Pane::Runs | Pane::Scatter);
         Ok(match format {
             Format::Figure if matches!(pane, Pane::Runs | Pane::Tree | Pane::Readings) => bail!(NOT_A_CHART),
-            Format::Figure => Output::Figure(figure::svg(&self.plot(pane, figure::POINTS))),
+            Format::Figure => self.chart(framing)?,
             Format::Csv if is_list => Output::Table(runs::figures(&runs).to_csv()),
             Format::Csv if self.focus.view == View::Diagnose => Output::Table(runs::statistics(&runs).to_csv()),
             Format::Csv => Output::Table(runs::curves(&runs).to_csv()),

@@ -119,7 +119,7 @@ impl State {
                 self.delete(self.runs.ids_where(|_| true))?;
             }
             Action::Keep { folder } => self.keep(folder)?,
-            Action::Export { file } => self.export(file)?,
+            Action::Export { file, framing } => self.export(file, &framing)?,
             Action::Detach => self.detach()?,
 
             Action::Metric { metric: None } if is_in_catalogue => self.views.catalogue.next_y(),

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::output;
 use crate::disk::write_bytes;
 use crate::report::charts::{self, Along, CostAxis, CurveOptions, Measure, Metric};
-use crate::report::figure;
+use crate::report::figure::{self, Framing};
 use crate::report::numbers::Numbers;
 use crate::report::plot::Plot;
 use crate::report::runs::{self, Group};
@@ -45,7 +45,7 @@ enum Chart {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Results")]
+#[command(next_help_heading = "Results", mut_group("Framing", |group| group.requires("figure")))]
 pub struct ResultOptions {
     /// How to print the list of runs
     #[arg(long)]
@@ -68,6 +68,8 @@ pub struct ResultOptions {
     /// Give the curves a logarithmic y axis
     #[arg(long, requires = "figure")]
     log: bool,
+    #[command(flatten)]
+    framing: Framing,
 }
 
 impl ResultOptions {
@@ -79,10 +81,9 @@ impl ResultOptions {
         self.format.is_some() || self.curves.is_some() || self.stats.is_some() || self.figure.is_some()
     }
 
-    fn plot(&self, groups: &[Group<'_>]) -> Plot {
+    fn plot(&self, groups: &[Group<'_>], points: usize) -> Plot {
         let curves = |metric| {
-            CurveOptions { metric, along: self.along, is_log: self.log, ..Default::default() }
-                .plot(groups, figure::POINTS)
+            CurveOptions { metric, along: self.along, is_log: self.log, ..Default::default() }.plot(groups, points)
         };
         match self.chart {
             Chart::Loss => curves(Metric::Loss),
@@ -103,6 +104,7 @@ impl ResultOptions {
         if let Some(path) = &self.figure {
             figure::is_png(path)?;
             outputs.check(path, Kind::Figure)?;
+            self.framing.plot(|points| self.plot(&[], points))?;
         }
         for path in self.curves.iter().chain(&self.stats) {
             outputs.check(path, Kind::Table)?;
@@ -120,7 +122,8 @@ impl ResultOptions {
             write_bytes(path, runs::statistics(runs).to_csv())?;
         }
         if let Some(path) = &self.figure {
-            write_bytes(path, figure::encoded(figure::svg(&self.plot(&groups)), path)?)?;
+            let plot = self.framing.plot(|points| self.plot(&groups, points))?;
+            write_bytes(path, figure::encoded(figure::svg(&plot, &self.framing), path)?)?;
         }
         let table = || runs::table(&groups, Numbers::Exact);
         match self.format.unwrap_or_default() {

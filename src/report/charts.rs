@@ -1,4 +1,6 @@
-//! The charts of a set of runs: curves, cost against accuracy, and each layer's statistics by depth.
+//! The charts of a set of runs: curves, cost against accuracy, and each block's statistics by depth.
+
+use std::ops::Range;
 
 use clap::ValueEnum;
 use itertools::Itertools;
@@ -79,6 +81,26 @@ impl Group<'_> {
     fn longest(&self) -> &Run {
         self.seeds.iter().copied().max_by_key(|run| run.metrics.steps()).unwrap_or(self.seeds[0])
     }
+}
+
+/// What the bands are, if there are any.
+fn seed_notes(groups: &[Group<'_>], is_scatter: bool) -> Vec<String> {
+    let note = match (groups.iter().map(|group| group.seeds.len()).minmax().into_option(), is_scatter) {
+        (None | Some((_, 1)), _) => return Vec::new(),
+        (Some((fewest, most)), false) if fewest == most => {
+            format!("Each line is the mean of {most} seeds, and its band spans the lowest to the highest.")
+        }
+        (Some((fewest, most)), true) if fewest == most => {
+            format!("Each dot is the mean of {most} seeds, and its bar spans the lowest to the highest.")
+        }
+        (Some((_, most)), false) => {
+            format!("Each line is the mean of up to {most} seeds, and its band spans the lowest to the highest.")
+        }
+        (Some((_, most)), true) => {
+            format!("Each dot is the mean of up to {most} seeds, and its bar spans the lowest to the highest.")
+        }
+    };
+    vec![note]
 }
 
 impl Along {
@@ -192,7 +214,11 @@ impl CurveOptions {
             }
         };
         let curves = groups.iter().map(curve).collect_vec();
-        Plot { title: self.title().to_owned(), y: self.y_axis(groups, &curves), x, curves, is_scatter: false }
+        let mut notes = seed_notes(groups, false);
+        if self.smoothing != Smoothing::Off && matches!(self.metric, Metric::Loss | Metric::Accuracy) {
+            notes.push("Curves are smoothed with a moving average.".to_owned());
+        }
+        Plot { title: self.title().to_owned(), y: self.y_axis(groups, &curves), x, curves, is_scatter: false, notes }
     }
 
     /// A loss that blows up runs off the top, and leaves the others their room.
@@ -244,7 +270,8 @@ pub fn scatter(groups: &[Group<'_>], cost_axis: CostAxis) -> Plot {
         false,
         along(1).chain(curves.iter().flat_map(|curve| curve.band.concat())),
     );
-    Plot { title: format!("accuracy against {label}"), x, y: y.rounded().padded(), curves, is_scatter: true }
+    let notes = seed_notes(groups, true);
+    Plot { title: format!("accuracy against {label}"), x, y: y.rounded().padded(), curves, is_scatter: true, notes }
 }
 
 impl Measure {
@@ -254,8 +281,13 @@ impl Measure {
         ["gradient norm", "activation spread", "dead channels"][self as usize]
     }
 
-    pub fn of(self, layer: &LayerStatistics) -> f64 {
-        [layer.gradient, layer.spread, layer.dead][self as usize].into()
+    /// Of a block: the norm of all its gradients, the spread that it passes on, or its mean share of dead channels.
+    fn of(self, layers: &[LayerStatistics]) -> f64 {
+        match self {
+            Self::Gradient => layers.iter().map(|layer| f64::from(layer.gradient).powi(2)).sum::<f64>().sqrt(),
+            Self::Spread => layers.last().map_or(f64::NAN, |layer| layer.spread.into()),
+            Self::Dead => layers.iter().map(|layer| f64::from(layer.dead)).sum::<f64>() / layers.len() as f64,
+        }
     }
 }
 
@@ -265,20 +297,47 @@ pub fn snapshot(run: &Run, step: Option<u64>) -> Option<&Snapshot> {
     all[..all.partition_point(|snapshot| step.is_none_or(|step| snapshot.step <= step))].last()
 }
 
-/// One statistic of every layer, from the input to the output.
+/// The block that a layer's name puts it in: `layer1.0` for `layer1.0.conv1`, and `stem` for `stem.conv`. It goes by
+/// names since they are all that a stored run knows of its layers.
+fn block_of(layer: &str) -> &str {
+    let is_number = |word: &str| word.parse::<usize>().is_ok();
+    let Some((outer, own)) = layer.rsplit_once('.') else { return layer };
+    let words = outer.split('.').collect_vec();
+    let kept = match words.iter().position(|word| is_number(word)) {
+        Some(first) => first + words[first..].iter().take_while(|word| is_number(word)).count(),
+        None if is_number(own) && words.len() == 1 => return layer,
+        None => 1,
+    };
+    &outer[..words[..kept].iter().map(|word| word.len() + 1).sum::<usize>() - 1]
+}
+
+/// Ranges of `layers`. Where blocks would be too few to show a trend, each layer is one.
+fn blocks(layers: &[String]) -> Vec<Range<usize>> {
+    const FEWEST: usize = 4;
+    let mut blocks = Vec::new();
+    let mut start = 0;
+    for (count, _) in layers.iter().map(|layer| block_of(layer)).dedup_with_count() {
+        blocks.push(start..start + count);
+        start += count;
+    }
+    if blocks.len() >= FEWEST { blocks } else { (0..layers.len()).map(|index| index..index + 1).collect() }
+}
+
+/// One statistic of every block, from the input to the output. Within a block it rises and falls with each layer's
+/// part, which would hide the trend.
 pub fn by_depth(groups: &[Group<'_>], measure: Measure, step: Option<u64>) -> Plot {
     let is_log = measure != Measure::Dead;
     let curve = |group: &Group<'_>| {
         let snapshots = group.seeds.iter().filter_map(|run| snapshot(run, step)).collect_vec();
-        let values = |index: usize| {
-            let all = snapshots.iter().filter_map(|snapshot| snapshot.layers.get(index)).map(|layer| measure.of(layer));
+        let values = |block: &Range<usize>| {
+            let layers = snapshots.iter().filter_map(|snapshot| snapshot.layers.get(block.clone()));
             // A logarithmic axis has no place for a gradient that is exactly zero.
-            all.filter(|&value| value.is_finite() && (!is_log || value > 0.0)).collect()
+            let is_drawn = |&value: &f64| value.is_finite() && (!is_log || value > 0.0);
+            layers.map(|layers| measure.of(layers)).filter(is_drawn).collect()
         };
-        group.curve(
-            (0..snapshots.first().map_or(0, |snapshot| snapshot.hidden().len()))
-                .map(|index| ((index + 1) as f64, values(index))),
-        )
+        let names = &group.seeds[0].header.layers;
+        let hidden = snapshots.first().map_or(0, |snapshot| snapshot.hidden().len()).min(names.len());
+        group.curve(blocks(&names[..hidden]).iter().map(|block| (block.end as f64, values(block))))
     };
     let curves = groups.iter().map(curve).collect_vec();
     let depth = groups.iter().map(|group| group.seeds[0].header.layers.len()).max().unwrap_or(0);
@@ -289,7 +348,9 @@ pub fn by_depth(groups: &[Group<'_>], measure: Measure, step: Option<u64>) -> Pl
     };
     let when = step.map_or_else(|| "now".to_owned(), |step| format!("at step {step}"));
     let x = Axis::around("layer", Unit::Count, false, [1.0, depth as f64]);
-    Plot { title: format!("{} {when}", measure.title()), x, y: y.rounded(), curves, is_scatter: false }
+    let mut notes = seed_notes(groups, false);
+    notes.push("Each point is a block, at the depth of its last layer.".to_owned());
+    Plot { title: format!("{} {when}", measure.title()), x, y: y.rounded(), curves, is_scatter: false, notes }
 }
 
 #[cfg(test)]

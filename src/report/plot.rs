@@ -14,6 +14,8 @@ pub struct Plot {
     pub curves: Vec<Curve>,
     /// The points stand alone, and are not joined.
     pub is_scatter: bool,
+    /// Sentences that a figure needs to be understood on its own.
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -94,6 +96,24 @@ impl Axis {
         Self { low: self.value_at(-0.06), high: self.value_at(1.06), ..self }.within_limits()
     }
 
+    /// With the ends that are given. One that passes the other end takes that along.
+    pub fn between(&self, [low, high]: [Option<f64>; 2]) -> Self {
+        let beyond = |end: f64, side: f64| match self.is_log {
+            true => end * 10_f64.powf(side),
+            false => end + side * (self.high - self.low).max(end.abs()),
+        };
+        let (low, high) = match (low, high) {
+            (Some(low), None) if low >= self.high => (low, beyond(low, 1.0)),
+            (None, Some(high)) if high <= self.low => (beyond(high, -1.0), high),
+            _ => (low.unwrap_or(self.low), high.unwrap_or(self.high)),
+        };
+        Self { low, high, ..self.clone() }
+    }
+
+    fn holds(&self, value: f64) -> bool {
+        (-1e-9..=1.0 + 1e-9).contains(&self.fraction(value))
+    }
+
     fn scale(&self, value: f64) -> f64 {
         if self.is_log { value.max(f64::MIN_POSITIVE).log10() } else { value }
     }
@@ -111,7 +131,7 @@ impl Axis {
     /// Round values within the bounds, about `most` of them at the most.
     pub fn ticks(&self, most: usize) -> Vec<f64> {
         let most = most.max(2);
-        let inside = |value: &f64| (-1e-9..=1.0 + 1e-9).contains(&self.fraction(*value));
+        let inside = |value: &f64| self.holds(*value);
         if self.is_log && self.high / self.low >= 5.0 {
             let decades = self.low.log10().floor() as i32..=self.high.log10().ceil() as i32;
             let marks = |times: &[f64]| {
@@ -231,9 +251,14 @@ impl Plot {
         })
     }
 
-    /// Each curve with the point at which it ends, the highest first.
+    pub fn holds(&self, [x, y]: [f64; 2]) -> bool {
+        self.x.holds(x) && self.y.holds(y)
+    }
+
+    /// Each curve with the point at which it ends on the x axis, the highest first.
     pub fn ends_from_the_top(&self) -> Vec<(&Curve, [f64; 2])> {
-        let end = |curve: &Curve| self.exit_of(curve).or(curve.points.last().copied());
+        let end =
+            |curve: &Curve| curve.points.iter().copied().chain(self.exit_of(curve)).rfind(|[x, _]| self.x.holds(*x));
         let height = |[_, y]: &[f64; 2]| if y.is_nan() { f64::INFINITY } else { *y };
         let ends = self.curves.iter().filter_map(|curve| Some((curve, end(curve)?)));
         ends.sorted_by(|(_, a), (_, b)| height(b).total_cmp(&height(a))).collect()

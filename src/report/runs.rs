@@ -31,18 +31,32 @@ pub struct Spread {
     pub mean: f64,
     pub low: f64,
     pub high: f64,
+    /// The sample standard deviation, which one seed lacks.
+    pub deviation: Option<f64>,
 }
 
 impl Spread {
     pub fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
         let values = values.into_iter().collect_vec();
         let (low, high) = values.iter().copied().minmax().into_option()?;
-        Some(Self { mean: values.iter().sum::<f64>() / values.len() as f64, low, high })
+        let count = values.len() as f64;
+        let mean = values.iter().sum::<f64>() / count;
+        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+        Some(Self { mean, low, high, deviation: (count > 1.0).then(|| (squares / (count - 1.0)).sqrt()) })
     }
 
-    fn written(self, has_range: bool, number: impl Fn(f64) -> String) -> String {
-        let [mean, low, high] = [self.mean, self.low, self.high].map(number);
-        if has_range && low != high { format!("{mean} ({low}–{high})") } else { mean }
+    fn as_loss(self, has_deviation: bool) -> String {
+        match self.deviation.filter(|_| has_deviation) {
+            Some(deviation) => format!("{} ± {}", figure(self.mean), figure(deviation)),
+            None => figure(self.mean),
+        }
+    }
+
+    fn as_accuracy(self, has_deviation: bool) -> String {
+        match self.deviation.filter(|_| has_deviation) {
+            Some(deviation) => format!("{:.1}% ± {:.1}", 100.0 * self.mean, 100.0 * deviation),
+            None => format!("{:.1}%", 100.0 * self.mean),
+        }
     }
 }
 
@@ -66,8 +80,8 @@ fn val_accuracy(run: &Run) -> Option<f64> {
 
 pub const HEADINGS: [&str; 8] = ["run", ">seeds", ">params", ">MACs", ">steps", ">final loss", ">accuracy", ">time"];
 
-/// One row under [`HEADINGS`]: the mean over the seeds, with the range if there is room for that.
-pub fn row(Group { label, seeds, .. }: &Group<'_>, numbers: Numbers, has_range: bool) -> Vec<String> {
+/// One row under [`HEADINGS`]: the mean over the seeds, with their deviation if there is room for that.
+pub fn row(Group { label, seeds, .. }: &Group<'_>, numbers: Numbers, has_deviation: bool) -> Vec<String> {
     let none = || "–".to_owned();
     let time = Spread::of(seeds.iter().map(|run| run.metrics.seconds())).map_or_else(none, |time| duration(time.mean));
     vec![
@@ -76,9 +90,8 @@ pub fn row(Group { label, seeds, .. }: &Group<'_>, numbers: Numbers, has_range: 
         numbers.count(seeds[0].header.params),
         numbers.count(seeds[0].header.macs),
         numbers.count(seeds.iter().map(|run| run.metrics.steps()).max().unwrap_or(0)),
-        divergence(seeds).or_else(|| loss(seeds).map(|loss| loss.written(has_range, figure))).unwrap_or_else(none),
-        accuracy(seeds)
-            .map_or_else(none, |accuracy| accuracy.written(has_range, |share| format!("{:.1}%", 100.0 * share))),
+        divergence(seeds).or_else(|| loss(seeds).map(|loss| loss.as_loss(has_deviation))).unwrap_or_else(none),
+        accuracy(seeds).map_or_else(none, |accuracy| accuracy.as_accuracy(has_deviation)),
         time,
     ]
 }

@@ -6,12 +6,13 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::text::Line;
 use unicode_width::UnicodeWidthStr;
 
-use super::look::{BOLD, Capabilities, FAINT};
+use super::look::{BOLD, Capabilities, FAINT, PLAIN};
 use super::pane::{frame, highlight, put, put_all, scrollbar, window, wrapped};
 use super::plot::{self, Marks};
 use crate::app::{Pane, State};
 use crate::report::catalogue::{self, Entry};
 use crate::report::numbers::Numbers;
+use crate::report::published::{IMAGENET, Published};
 use crate::text;
 
 pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
@@ -20,19 +21,39 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
     draw_list(&state.views.catalogue.entries(), state.views.catalogue.selected, state.numbers, inner, buffer);
 }
 
-/// A table of presets, and below it the idea of the selected one.
+/// The columns of the list. What an accuracy was measured on, and by whom, is said below it.
+const COLUMNS: usize = 6;
+
+/// A table of presets, and below it the idea and the accuracy of the selected one.
 pub fn draw_list(entries: &[&Entry], selected: usize, numbers: Numbers, inner: Rect, buffer: &mut Buffer) {
-    let [heading, body, about] =
-        Layout::vertical([Length(1), Fill(1), Length(if inner.height > 8 { 4 } else { 0 })]).areas(inner);
-    let lines_in = |numbers| catalogue::table(entries.iter().copied(), numbers).aligned(str::to_owned);
-    let fits = |lines: &Vec<Vec<String>>| lines[0].join("  ").width() <= usize::from(inner.width);
-    let lines = Some(lines_in(numbers)).filter(fits).unwrap_or_else(|| lines_in(Numbers::Short));
+    let about_height = match inner.height {
+        24.. => 6,
+        9.. => 4,
+        _ => 0,
+    };
+    let [heading, body, about] = Layout::vertical([Length(1), Fill(1), Length(about_height)]).areas(inner);
+    let lines_in = |numbers| {
+        let table = catalogue::table(entries.iter().copied(), numbers).aligned(str::to_owned);
+        table.iter().map(|cells| cells[..COLUMNS].join("  ")).collect::<Vec<_>>()
+    };
+    let fits = |lines: &Vec<String>| lines[0].width() < usize::from(inner.width);
+    let mut lines = Some(lines_in(numbers)).filter(fits).unwrap_or_else(|| lines_in(Numbers::Short));
+    for (line, entry) in lines[1..].iter_mut().zip(entries) {
+        if entry.published.is_some_and(|published| published.data != IMAGENET) {
+            line.push('*');
+        }
+    }
     let shown = window(selected, entries.len(), body.height);
-    put(Line::styled(lines[0].join("  "), BOLD), heading, 0, buffer);
-    put_all(lines[1..][shown.clone()].iter().map(|cells| Line::raw(cells.join("  "))), body, buffer);
+    put(Line::styled(&lines[0], BOLD), heading, 0, buffer);
+    put_all(lines[1..][shown.clone()].iter().map(Line::raw), body, buffer);
     if let Some(entry) = entries.get(selected) {
         highlight(body, selected - shown.start, true, buffer);
-        put_all([Line::default()].into_iter().chain(wrapped(&entry.about, about.width, FAINT)), about, buffer);
+        let mut lines = vec![Line::default()];
+        if let Some(Published { top1, data, source }) = entry.published {
+            lines.extend(wrapped(&format!("{top1:.1}% on {data}: {source}"), about.width, PLAIN));
+        }
+        lines.extend(wrapped(&entry.about, about.width, FAINT));
+        put_all(lines, about, buffer);
     }
     scrollbar(&shown, entries.len(), body, buffer);
 }

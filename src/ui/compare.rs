@@ -17,19 +17,39 @@ use crate::report::table::Table;
 const LETTERS: [&str; 2] = ["A", "B"];
 const COUNTS: [fn(&Side) -> u64; 2] = [|side| side.params, |side| side.macs];
 
+const GAP: &str = "  ";
+const LEAST_BAR: usize = 5;
+/// The columns of layers and of outputs, which give way in that order.
+const DISPENSABLE: [usize; 2] = [3, 2];
+
+/// A cell and the gap after it. A column that has given way has neither.
+fn spaced(cell: &str) -> String {
+    if cell.is_empty() { String::new() } else { format!("{cell}{GAP}") }
+}
+
 pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
     let inner = frame("Stage by stage", "", true, area, buffer);
     let sides = state.views.compare.sides(&state.bench.shown);
     let rows = diff::rows(sides.each_ref().map(|side| &*side.graph));
     let numbers = if inner.width < 110 && state.numbers == Numbers::Exact { Numbers::Short } else { state.numbers };
 
-    let mut table = Table::new(["stage", "", ">output", ">conv+fc", ">params", ">B/A", ">MACs", ">B/A"]);
+    let mut table = Table::new(["stage", "", ">output", ">layers", ">params", ">B/A", ">MACs", ">B/A"]);
     for row in &rows {
         table.rows.extend([0, 1].map(|side| cells(row, side, numbers)));
     }
-    let table = table.aligned(str::to_owned);
-    let used = table[0].iter().map(|cell| cell.width() + 1).sum::<usize>() + 2;
-    let bar_width = usize::from(inner.width).saturating_sub(used) / 2;
+    let mut table = table.aligned(str::to_owned);
+    let spare = |table: &[Vec<String>]| {
+        let used: usize = table[0].iter().map(|cell| spaced(cell).width()).sum();
+        usize::from(inner.width).saturating_sub(used + GAP.len())
+    };
+    for column in DISPENSABLE {
+        if spare(&table) < 2 * LEAST_BAR {
+            for cells in &mut table {
+                cells[column].clear();
+            }
+        }
+    }
+    let bar_width = spare(&table) / 2;
 
     let mut lines = vec![names(&sides, inner.width), line(&table[0], [0.0; 2], bar_width, [BOLD; 3])];
     let has_room = usize::from(inner.height) > 2 + 3 * rows.len();
@@ -94,8 +114,9 @@ fn line(
     bar_width: usize,
     [colour, of_figures, of_ratios]: [Style; 3],
 ) -> Line<'static> {
-    let cell = |index: usize, style| Span::styled(format!("{} ", cells[index]), style);
-    let [params, macs] = shares.map(|share| Span::styled(format!("{:<bar_width$} ", bar(share, bar_width)), colour));
+    let cell = |index: usize, style| Span::styled(spaced(&cells[index]), style);
+    let [params, macs] =
+        shares.map(|share| Span::styled(spaced(&format!("{:<bar_width$}", bar(share, bar_width))), colour));
     Line::from(vec![
         cell(0, BOLD),
         cell(1, colour),

@@ -20,7 +20,7 @@ const MOST_LINES: usize = 100;
 pub fn draw(state: &State, measure: Measure, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let pane = [Pane::Gradient, Pane::Spread, Pane::Dead][measure as usize];
     let plot = state.plot(pane, 0);
-    let inner = frame(&text::capitalised(&plot.title), "by layer", state.focus.pane == pane, area, buffer);
+    let inner = frame(&text::capitalised(&plot.title), "by block", state.focus.pane == pane, area, buffer);
     if !state.runs.entries().is_empty() {
         plot::draw(&plot, Marks { selected: state.runs.selected_row(), cursor: None }, inner, capabilities, buffer);
     }

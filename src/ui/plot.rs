@@ -1,7 +1,5 @@
 //! Draws a plot in braille, or in ASCII. Each curve ends in its tag, so colour is never the only clue.
 
-use std::collections::HashSet;
-
 use itertools::Itertools;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -10,6 +8,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::look::{self, Capabilities, FAINT, SELECTED};
 use crate::report::plot::{Curve, EndLabel, Plot, stacked};
+use crate::report::tags::{self, Dot};
 
 /// The bit of each of a braille cell's dots, by row and column.
 const DOTS: [[u8; 2]; 4] = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]];
@@ -28,8 +27,6 @@ struct Canvas<'a> {
     area: Rect,
     capabilities: Capabilities,
     buffer: &'a mut Buffer,
-    /// Cells that hold text, which nothing may cover.
-    taken: HashSet<(u16, u16)>,
 }
 
 pub fn draw(plot: &Plot, marks: Marks, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
@@ -46,7 +43,7 @@ pub fn draw(plot: &Plot, marks: Marks, area: Rect, capabilities: Capabilities, b
     }
     // Two cells on the right are kept for the tags of curves that reach the end.
     let field = Rect { x: area.x + gutter + 1, y: area.y, width: area.width - gutter - 3, height };
-    let mut canvas = Canvas { plot, area: field, capabilities, buffer, taken: HashSet::new() };
+    let mut canvas = Canvas { plot, area: field, capabilities, buffer };
     canvas.axes(&y_ticks, area);
     if let Some(cursor) = marks.cursor {
         let (x, _) = canvas.cell([cursor, 0.0]);
@@ -60,12 +57,7 @@ pub fn draw(plot: &Plot, marks: Marks, area: Rect, capabilities: Capabilities, b
         canvas.band(curve);
     }
     if plot.is_scatter {
-        for curve in curves.iter().rev() {
-            canvas.point(curve);
-        }
-        for curve in curves.iter().rev() {
-            canvas.tag_point(curve, is_selected(curve), area.right());
-        }
+        canvas.dots(marks.selected, area.right());
     } else {
         for curve in &curves {
             canvas.line(curve);
@@ -160,15 +152,6 @@ impl Canvas<'_> {
         }
     }
 
-    fn point(&mut self, curve: &Curve) {
-        for &point in &curve.points {
-            let (x, y) = self.cell(self.plot.place(point));
-            if self.taken.insert((x, y)) {
-                self.buffer.set_string(x, y, "●", look::of_curve(curve.style).not_dim());
-            }
-        }
-    }
-
     /// Puts each curve's tag at its end. Where tags crowd, they keep the order of their curves.
     fn tag_ends(&mut self, selected: Option<usize>, right: u16) {
         let plot = self.plot;
@@ -199,24 +182,31 @@ impl Canvas<'_> {
         }
     }
 
-    /// Puts a point's tag beside it, or as near as there is room.
-    fn tag_point(&mut self, curve: &Curve, is_selected: bool, right: u16) {
-        let Some(&point) = curve.points.last() else { return };
-        let text = &curve.tag;
-        let (x, y) = self.cell(self.plot.place(point));
-        let width = text.width() as u16;
-        let rows: &[i16] = if width > 2 { &[0] } else { &[0, -1, 1, -2, 2] };
-        let places = [x.checked_add(1), x.checked_sub(width)].into_iter().flatten().cartesian_product(rows);
-        let is_free = |&(x, y): &(u16, u16)| {
-            let is_inside = x >= self.area.x && x + width <= right && (self.area.y..self.area.bottom()).contains(&y);
-            is_inside && (x..x + width).all(|x| !self.taken.contains(&(x, y)))
+    /// Each dot with its tag. One that would hide another moves aside by a cell.
+    fn dots(&mut self, selected: Option<usize>, right: u16) {
+        let curves = self.plot.curves.iter().filter(|curve| !curve.points.is_empty()).collect_vec();
+        let mut dots: Vec<Dot> = Vec::new();
+        for curve in &curves {
+            let (x, y) = self.dot(self.plot.place(curve.points[0]));
+            let nearby = [0, 1, -1].map(|aside| [(x / 2 + aside).max(0), y / 4]);
+            let free = nearby.into_iter().find(|&place| dots.iter().all(|dot| dot.place != place));
+            dots.push(Dot { place: free.unwrap_or(nearby[0]), width: curve.tag.width() as i32 });
+        }
+        let tags = tags::placed(&dots, [right - self.area.x, self.area.height].map(i32::from), 0);
+        let area = self.area;
+        let mut write = |[x, y]: [i32; 2], text: &str, style: Style| {
+            self.buffer.set_string(area.x + x as u16, area.y + y as u16, text, style);
         };
-        let forced = is_selected.then(|| ((x + 1).min(right.saturating_sub(width)), y));
-        if let Some((x, y)) =
-            places.filter_map(|(x, &down)| Some((x, y.checked_add_signed(down)?))).find(is_free).or(forced)
-        {
-            self.buffer.set_string(x, y, text, tag_style(curve, is_selected));
-            self.taken.extend((x..=x + width).map(|x| (x, y)));
+        for (curve, tag) in curves.iter().zip(&tags) {
+            for &cell in tag.iter().flat_map(|tag| &tag.leader) {
+                write(cell, "·", look::of_curve(curve.style));
+            }
+        }
+        for (curve, dot, tag) in itertools::izip!(curves, dots, tags) {
+            write(dot.place, "●", look::of_curve(curve.style).not_dim());
+            if let Some(tag) = tag {
+                write(tag.place, &curve.tag, tag_style(curve, selected == Some(curve.style)));
+            }
         }
     }
 }

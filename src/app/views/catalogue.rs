@@ -15,7 +15,7 @@ pub struct CatalogueView {
 
 impl Default for CatalogueView {
     fn default() -> Self {
-        Self { selected: 0, sort: Figure::Year, x: Figure::Macs, y: Figure::Params }
+        Self { selected: 0, sort: Figure::Year, x: Figure::Macs, y: Figure::Accuracy }
     }
 }
 

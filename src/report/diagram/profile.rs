@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::parts::{Motif, Part};
@@ -108,11 +109,14 @@ impl Diagram<'_> {
 
     /// The index of the part that stands for some: the costliest sort's second, since the first often reshapes.
     pub(super) fn typical(&self, run: &Range<usize>) -> usize {
-        let by_cost =
-            |a: &usize, b: &usize| self.cost(&self.parts[*a].nodes).total_cmp(&self.cost(&self.parts[*b].nodes));
-        let costliest = run.clone().rev().max_by(by_cost).unwrap_or(run.start);
-        let sort = self.sort(&self.parts[costliest]);
-        run.clone().filter(|&index| self.sort(&self.parts[index]) == sort).take(2).last().unwrap_or(costliest)
+        let mut sorts: IndexMap<Sort<'_>, (f64, Vec<usize>)> = IndexMap::new();
+        for index in run.clone() {
+            let (cost, members) = sorts.entry(self.sort(&self.parts[index])).or_default();
+            *cost += self.cost(&self.parts[index].nodes);
+            members.push(index);
+        }
+        let costliest = sorts.into_values().rev().max_by(|a, b| a.0.total_cmp(&b.0));
+        costliest.map_or(run.start, |(_, members)| *members.get(1).unwrap_or(&members[0]))
     }
 
     fn nodes(&self, run: &Range<usize>) -> Range<NodeId> {

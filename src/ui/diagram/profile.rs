@@ -5,14 +5,12 @@ use std::ops::Range;
 use itertools::Itertools;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
-use ratatui::style::Style;
-use ratatui::text::{Line, Span};
+use ratatui::text::Line;
 use unicode_width::UnicodeWidthStr;
 
 use crate::graph::NodeId;
 use crate::report::diagram::{Diagram, Motif, Section};
-use crate::report::numbers::bar;
-use crate::ui::look::{self, BOLD, Capabilities, FAINT, SELECTED};
+use crate::ui::look::{self, BOLD, Capabilities, FAINT, PLAIN, SELECTED};
 use crate::ui::pane::{clip, put};
 
 const EIGHTHS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -96,6 +94,7 @@ pub fn draw(
     let sections = diagram.profile(room / 3, |sections| BAREST.fit(sections, room));
     let labels = CHOICES.into_iter().find(|labels| labels.fit(&sections, room)).unwrap_or(BAREST);
     let has_kinds = area.height >= 9;
+    let has_share_bars = area.height >= 12;
     let widths = labels.widths(&sections, has_kinds, room);
     let labelled = widths.iter().zip(&sections).filter(|(_, section)| labels.covers(section));
     let widest_bar = labelled.map(|(&width, section)| (width - 1) as f64 / section.width);
@@ -106,7 +105,10 @@ pub fn draw(
     for (section, width) in sections.iter().zip(widths) {
         let column = Rect { x, width: width as u16 - 1, ..area }.intersection(area);
         x += width as u16;
-        let bars = Rect { height: column.height.saturating_sub(3 + u16::from(has_kinds)), ..column };
+        let bars = Rect {
+            height: column.height.saturating_sub(3 + u16::from(has_kinds) + u16::from(has_share_bars)),
+            ..column
+        };
         draw_bar(section, (section.width * widest_bar).round() as u16, bars, capabilities, buffer);
 
         let is_selected = section.nodes.start < selected.end && selected.start < section.nodes.end;
@@ -119,7 +121,11 @@ pub fn draw(
             if has_kinds {
                 lines.push(Line::styled(first_words(&section.kind, room), style));
             }
-            lines.push(share(section, largest_share, room, style));
+            lines.push(share(section, largest_share));
+            if has_share_bars {
+                let length = LEAST_NAME as f64 * section.share.unwrap_or(0.0) / largest_share;
+                lines.push(Line::styled("━".repeat(length.round() as usize), style));
+            }
         } else if is_selected {
             lines.push(Line::styled("▲", BOLD));
         }
@@ -153,14 +159,13 @@ fn first_words(text: &str, room: usize) -> String {
     starts.rfind(|start| start.width() <= room).map_or_else(|| clip(text, room), str::to_owned)
 }
 
-fn share(section: &Section, largest: f64, room: usize, style: Style) -> Line<'static> {
-    let figure = section.written_share();
-    let share = section.share.unwrap_or(0.0);
-    if share < 0.05 {
-        return Line::styled(figure, FAINT);
-    }
-    let bar = if room >= 8 { format!(" {}", bar(share / largest, 4)) } else { String::new() };
-    Line::from(vec![Span::raw(figure), Span::styled(bar, style)])
+fn share(section: &Section, largest: f64) -> Line<'static> {
+    let style = match section.share.unwrap_or(0.0) {
+        ..0.05 => FAINT,
+        share if share == largest => BOLD,
+        _ => PLAIN,
+    };
+    Line::styled(section.written_share(), style)
 }
 
 /// It stands on the foot of `area`, with its repeats counted above it or beside it.
