@@ -120,7 +120,7 @@ fn view(state: &mut State, keys: &str, mut wait: impl FnMut(&mut State)) -> f64 
         times[nth].push(milliseconds(|| {
             press(state, key);
             wait(state);
-            terminal.draw(|frame| ui::draw(frame, state, capabilities)).unwrap();
+            terminal.draw(|frame| _ = ui::draw(frame, state, capabilities)).unwrap();
         }));
     }
     times.iter_mut().map(|times| *times.select_nth_unstable_by(4, f64::total_cmp).1).fold(0.0, f64::max)

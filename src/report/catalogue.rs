@@ -65,15 +65,17 @@ pub fn table<'a>(entries: impl IntoIterator<Item = &'a Entry>, numbers: Numbers)
     table
 }
 
-/// The preset that a network is best set beside: one for the same input, of its family, and near it in cost.
+/// The preset that a network is best set beside: one for the same input, of its family, no newer, and near it in cost.
 pub fn rival(name: &str, graph: &Graph) -> Option<&'static Entry> {
     let family = |name: &str| name.to_lowercase().chars().take_while(char::is_ascii_alphabetic).collect::<String>();
     let ratio = |a: u64, b: u64| (a.max(1) as f64 / b.max(1) as f64).ln().abs();
     let total = graph.total();
+    let year = entries().iter().find(|entry| entry.name == name).and_then(|entry| entry.year);
     let distance = |entry: &Entry| {
         let of_input = 8.0 * ratio(entry.input[1] as u64, graph.input().size()[0] as u64);
         let of_family = if family(entry.name) == family(name) { 0.0 } else { 2.0 };
-        of_input + of_family + ratio(entry.macs, total.macs)
+        let of_year = if year.is_some() && entry.year > year { 1.0 } else { 0.0 };
+        of_input + of_family + of_year + ratio(entry.macs, total.macs)
     };
     let others = entries().iter().filter(|entry| entry.params != total.params && entry.name != name);
     others.min_by(|a, b| distance(a).total_cmp(&distance(b)))

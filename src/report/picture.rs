@@ -16,6 +16,15 @@ pub struct Picture {
     pixels: Vec<Rgb>,
 }
 
+/// What is drawn over a picture, once that has the size at which it is shown.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Overlay {
+    /// Rows and columns of the picture, which stay lit and get a frame.
+    Window([Range<usize>; 2]),
+    /// A coarse plane that lights the picture where it is high.
+    Evidence(Planes),
+}
+
 fn mixed(from: Rgb, to: Rgb, share: f32) -> Rgb {
     let share = if share.is_nan() { 0.0 } else { share.clamp(0.0, 1.0) };
     std::array::from_fn(|part| from[part] + share * (to[part] - from[part]))
@@ -95,8 +104,23 @@ impl Picture {
         [height, width].map(|side| ((side as f64 * scale + 1e-9) as usize).max(1))
     }
 
+    /// The largest size of the same proportions that fits `room`.
+    pub fn fill([height, width]: [usize; 2], room: [usize; 2]) -> [usize; 2] {
+        let scale = (room[0] as f64 / height as f64).min(room[1] as f64 / width as f64);
+        [height, width].map(|side| ((side as f64 * scale + 1e-9) as usize).max(1))
+    }
+
+    pub fn shown(&self, size: [usize; 2], overlay: Option<&Overlay>) -> Self {
+        let resized = self.resized(size);
+        match overlay {
+            None => resized,
+            Some(Overlay::Window(window)) => resized.with_window(window, self.size),
+            Some(Overlay::Evidence(evidence)) => resized.with_evidence(evidence),
+        }
+    }
+
     /// Each new pixel is the mean of those that it covers.
-    pub fn resized(&self, size: [usize; 2]) -> Self {
+    fn resized(&self, size: [usize; 2]) -> Self {
         let covered = |axis: usize, at: usize| {
             let start = at * self.size[axis] / size[axis];
             start..((at + 1) * self.size[axis] / size[axis]).max(start + 1)
@@ -108,11 +132,12 @@ impl Picture {
     }
 
     /// Darkens all but a window, given in the pixels of an image of `size`, and frames it.
-    pub fn with_window(&self, window: &[Range<usize>; 2], size: [usize; 2]) -> Self {
+    fn with_window(&self, window: &[Range<usize>; 2], size: [usize; 2]) -> Self {
         let [rows, columns] = [0, 1].map(|axis| {
             window[axis].start * self.size[axis] / size[axis]..(window[axis].end * self.size[axis]).div_ceil(size[axis])
         });
-        let is_near = |range: &Range<usize>, at: usize| at + 1 >= range.start && at <= range.end;
+        let thickness = self.size[0].div_ceil(100);
+        let is_near = |range: &Range<usize>, at: usize| at + thickness >= range.start && at < range.end + thickness;
         Self::from_fn(self.size, |y, x| {
             match (rows.contains(&y) && columns.contains(&x), is_near(&rows, y) && is_near(&columns, x)) {
                 (true, _) => self.at(y, x),
@@ -123,7 +148,7 @@ impl Picture {
     }
 
     /// Lit where `evidence`, a coarse plane stretched smoothly over the picture, is high.
-    pub fn with_evidence(&self, evidence: &Planes) -> Self {
+    fn with_evidence(&self, evidence: &Planes) -> Self {
         let [_, rows, columns] = evidence.shape;
         let (low, high) =
             evidence.values.iter().fold((f32::MAX, f32::MIN), |(low, high), &value| (low.min(value), high.max(value)));

@@ -1,16 +1,20 @@
 //! The event loop: it blocks on one channel, takes all that has come, and draws once. Idle, it does nothing at all.
 
+mod answer;
 mod input;
+mod pixels;
 mod screen;
 
 use std::io::IsTerminal;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use ratatui_image::picker::cap_parser::Response;
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGTSTP, SIGWINCH};
 
 use self::input::Keyboard;
+use self::pixels::{Pixels, Support};
 use self::screen::Screen;
 use crate::app::{Event, State, TerminalEffect};
 use crate::model::Model;
@@ -25,6 +29,10 @@ const TRAINING_FRAME: Duration = Duration::from_millis(80);
 enum Input {
     Message(Message),
     Signal(i32),
+    /// What the terminal says that it can show.
+    Answer(Vec<Response>),
+    /// There are new pixels to draw.
+    Pixels,
 }
 
 impl Input {
@@ -53,6 +61,9 @@ struct Explorer<'a> {
     runtime: Runtime,
     screen: Screen,
     keyboard: Keyboard,
+    sender: Sender<Input>,
+    /// The terminal is asked about pixels once, when the first picture shows, so that starting never waits for it.
+    may_ask: bool,
 }
 
 pub fn check() -> Result<()> {
@@ -83,12 +94,13 @@ pub fn explore(
     let keyboard = Keyboard::default();
     keyboard.forward_signals(sender.clone())?;
     let screen = Screen::enter(capabilities)?;
-    keyboard.forward_keys(sender);
-    let mut explorer = Explorer { state, runtime, screen, keyboard };
+    keyboard.forward_keys(sender.clone());
+    let may_ask = pixels::may_be_shown(capabilities);
+    let mut explorer = Explorer { state, runtime, screen, keyboard, sender, may_ask };
     // Only writing to the terminal can fail, and it does so when the connection has dropped.
     let exit = explorer.run(&inputs).unwrap_or(Exit::Signal(SIGHUP));
-    let Explorer { state, runtime, screen, .. } = explorer;
-    drop(screen);
+    let Explorer { state, runtime, screen, keyboard, .. } = explorer;
+    keyboard.lend(|| drop(screen));
     match exit {
         Exit::Detached => runtime.detach(state)?,
         Exit::Quit | Exit::Signal(_) => runtime.finish(state),
@@ -98,7 +110,7 @@ pub fn explore(
 
 impl Explorer<'_> {
     fn run(&mut self, inputs: &Receiver<Input>) -> Result<Exit> {
-        self.screen.draw(self.state)?;
+        self.draw()?;
         // The picker needs every preset built, which is too slow for the moment when it opens.
         std::thread::spawn(crate::report::catalogue::entries);
         let mut drawn = Instant::now();
@@ -112,7 +124,7 @@ impl Explorer<'_> {
             // Under a flood of keys, draw now and then all the same.
             let grace = if waiting.is_some() { TRAINING_FRAME } else { Duration::ZERO };
             if due.is_some_and(|due| Instant::now() >= due + grace) {
-                self.screen.draw(self.state)?;
+                self.draw()?;
                 drawn = Instant::now();
                 due = None;
                 if std::mem::take(&mut has_changed) {
@@ -129,12 +141,28 @@ impl Explorer<'_> {
             has_changed |= !input.is_only_progress();
             match input {
                 Input::Message(message) => self.runtime.deliver(message, self.state),
-                Input::Signal(SIGWINCH) => {}
-                Input::Signal(SIGTSTP) => self.screen.suspend(false)?,
+                Input::Answer(responses) => self.use_pixels(&responses),
+                Input::Signal(SIGWINCH) | Input::Pixels => {}
+                Input::Signal(SIGTSTP) => self.keyboard.lend(|| self.screen.suspend(false))?,
                 Input::Signal(SIGCONT) => self.screen.reenter()?,
                 Input::Signal(signal) => return Ok(Exit::Signal(signal)),
             }
         }
+    }
+
+    fn draw(&mut self) -> std::io::Result<()> {
+        self.screen.draw(self.state)?;
+        if self.screen.has_pictures && std::mem::take(&mut self.may_ask) {
+            self.keyboard.listen_after(|| self.screen.ask(&pixels::question()))?;
+            self.screen.draw(self.state)?;
+        }
+        Ok(())
+    }
+
+    fn use_pixels(&mut self, responses: &[Response]) {
+        let sender = self.sender.clone();
+        let wake = move || _ = sender.send(Input::Pixels);
+        self.screen.pixels = Support::from_answer(responses).map(|support| Pixels::new(support, wake));
     }
 
     /// Carries out what the state has asked for, until that is to leave.
@@ -143,7 +171,7 @@ impl Explorer<'_> {
             match effect {
                 TerminalEffect::Quit => return Ok(Some(Exit::Quit)),
                 TerminalEffect::Detach => return Ok(Some(Exit::Detached)),
-                TerminalEffect::Suspend => self.screen.suspend(true)?,
+                TerminalEffect::Suspend => self.keyboard.lend(|| self.screen.suspend(true))?,
                 TerminalEffect::Edit(model) => {
                     let edited = self.edit(&model).unwrap_or_else(|error| Event::Said(Err(format!("{error:#}"))));
                     self.state.update(edited);

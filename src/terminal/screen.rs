@@ -3,6 +3,7 @@
 use std::io::{BufWriter, Stdout, stdout};
 
 use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
+use crossterm::style::Print;
 use crossterm::terminal::{
     Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode,
 };
@@ -11,6 +12,7 @@ use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
 use rustix::process::{Signal, getpid, kill_current_process_group, kill_process};
 
+use super::pixels::Pixels;
 use crate::app::State;
 use crate::ui::{self, Capabilities};
 
@@ -18,6 +20,9 @@ pub struct Screen {
     /// Never dropped: ratatui would print an error, and so panic, on a terminal that has gone.
     terminal: std::mem::ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
     capabilities: Capabilities,
+    pub pixels: Option<Pixels>,
+    /// Whether the last frame had any.
+    pub has_pictures: bool,
 }
 
 fn restore() {
@@ -39,7 +44,8 @@ impl Screen {
             }
         }));
         let terminal = Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(1 << 16, stdout())))?;
-        let mut screen = Self { terminal: std::mem::ManuallyDrop::new(terminal), capabilities };
+        let mut screen =
+            Self { terminal: std::mem::ManuallyDrop::new(terminal), capabilities, pixels: None, has_pictures: false };
         screen.reenter()?;
         Ok(screen)
     }
@@ -49,6 +55,16 @@ impl Screen {
         disable_raw_mode()?;
         enable_raw_mode()?;
         execute!(stdout(), EnterAlternateScreen, EnableBracketedPaste, Clear(ClearType::All))?;
+        self.terminal.swap_buffers();
+        if let Some(pixels) = &mut self.pixels {
+            pixels.send_again();
+        }
+        Ok(())
+    }
+
+    /// A terminal that does not know a question may print it, so the next frame is drawn whole.
+    pub fn ask(&mut self, question: &str) -> std::io::Result<()> {
+        execute!(stdout(), cursor::MoveTo(0, 0), Print(question), Clear(ClearType::All))?;
         self.terminal.swap_buffers();
         Ok(())
     }
@@ -65,7 +81,14 @@ impl Screen {
     }
 
     pub fn draw(&mut self, state: &State) -> std::io::Result<()> {
-        self.terminal.draw(|frame| ui::draw(frame, state, self.capabilities)).map(drop)
+        self.terminal.draw(|frame| {
+            let pictures = ui::draw(frame, state, self.capabilities);
+            self.has_pictures = !pictures.is_empty();
+            if let Some(pixels) = &mut self.pixels {
+                pixels.draw(pictures, frame.buffer_mut());
+            }
+        })?;
+        Ok(())
     }
 }
 

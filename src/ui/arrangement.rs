@@ -81,7 +81,7 @@ pub fn arrange(state: &State, area: Rect) -> Vec<(Pane, Rect)> {
             let [cells, losses] = beside(below, Length(66));
             vec![(Pane::Weights, weights), (Pane::Cells, cells), (Pane::Losses, losses)]
         }
-        View::Catalogue if is_large && area.width >= 140 => {
+        View::Catalogue if is_large => {
             [Pane::Presets, Pane::Overview].into_iter().zip(beside(area, Length(65))).collect()
         }
         View::Data | View::Lab | View::Catalogue | View::Compare | View::Search => vec![(state.focus.pane, area)],

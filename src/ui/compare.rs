@@ -73,14 +73,20 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
     put_all(totals, below, buffer);
 }
 
+/// The inputs' shapes give way to the names, and then A's name to B's.
 fn names(sides: &[app::Side; 2], width: u16) -> Line<'static> {
-    let room = usize::from(width).saturating_sub(30 + sides[0].title.width().min(23)).max(23);
-    let mut line = Line::default();
-    for (index, side) in sides.iter().enumerate() {
-        let name = format!("{} {}  {}   ", LETTERS[index], clip(&side.title, room), side.graph.input());
-        line.push_span(Span::styled(name, look::of_curve(index).bold()));
+    let width = usize::from(width);
+    let named = |index: usize| format!("{} {}", LETTERS[index], sides[index].title);
+    let mut names = [0, 1].map(|index| format!("{}  {}", named(index), sides[index].graph.input()));
+    if names[0].width() + names[1].width() + 3 > width {
+        names = [0, 1].map(named);
     }
-    line
+    let first = clip(&names[0], width.saturating_sub(names[1].width() + 3).max(width / 3));
+    let second = clip(&names[1], width.saturating_sub(first.width() + 3));
+    Line::from(vec![
+        Span::styled(first + "   ", look::of_curve(0).bold()),
+        Span::styled(second, look::of_curve(1).bold()),
+    ])
 }
 
 /// The stage is named on A's line, and the ratios are on B's.

@@ -7,9 +7,9 @@ use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use super::inside::{class_name, open};
-use super::look::{BAD, BOLD, Capabilities, FAINT, GOOD, PLAIN, SELECTED};
+use super::look::{BAD, BOLD, FAINT, GOOD, PLAIN, SELECTED};
 use super::pane::{clip, placeholder, put, scrolled};
-use super::picture::{self, Grid};
+use super::picture::{Grid, Pictures};
 use crate::app::{Pane, State};
 use crate::report::evaluation::Matrix;
 use crate::report::picture::Picture;
@@ -19,7 +19,7 @@ use crate::run::{Inspection, Survey};
 const MOST_LISTED: usize = 200;
 const BLOWN_UP: &str = "its scores are not finite, so it predicts nothing";
 
-pub fn draw_gallery(state: &State, pane: Pane, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
+pub fn draw_gallery(state: &State, pane: Pane, area: Rect, pictures: &mut Pictures, buffer: &mut Buffer) {
     let titles = |found: &Inspection| {
         [
             if pane == Pane::Samples { "Samples: label, then prediction" } else { "Worst mistakes" }.to_owned(),
@@ -51,7 +51,7 @@ pub fn draw_gallery(state: &State, pane: Pane, area: Rect, capabilities: Capabil
     {
         let sample = &samples[index];
         let width = usize::from(place.width);
-        picture::draw(&Picture::photo(&sample.picture).resized(grid.size), place, capabilities, buffer);
+        pictures.draw(Picture::photo(&sample.picture), grid.size, place, buffer);
         let (class, probability) = sample.top[0];
         let label = sample.label.map(|label| class_name(found, label)).unwrap_or_default();
         let (mark, style) = if sample.label == Some(class) { ('✓', GOOD) } else { ('✗', BAD) };

@@ -5,14 +5,14 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use super::look::{BAD, BAR, BOLD, Capabilities, FAINT, GOOD, PLAIN};
+use super::look::{BAD, BAR, BOLD, FAINT, GOOD, PLAIN};
 use super::pane::{clip, clip_start, frame, placeholder, put, put_all, wrapped};
-use super::picture::{self, Grid};
+use super::picture::{self, Grid, Pictures};
 use crate::app::{Pane, State};
 use crate::graph::{Item, NodeId, Shape};
 use crate::report::layers::sides;
 use crate::report::numbers::bar;
-use crate::report::picture::{Picture, heat, largest, signed};
+use crate::report::picture::{Overlay, Picture, heat, largest, signed};
 use crate::report::table::{Align, padded};
 use crate::run::{Inspection, SeenLayer};
 use crate::text::{self, figure};
@@ -74,7 +74,7 @@ fn seen<'a>(state: &State, found: &'a Inspection, inner: Rect, buffer: &mut Buff
     found.layer.as_ref().ok()
 }
 
-pub fn draw_image(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
+pub fn draw_image(state: &State, area: Rect, pictures: &mut Pictures, buffer: &mut Buffer) {
     let titles = |found: &Inspection| {
         [
             found.image.label.map_or("Your photo".to_owned(), |_| format!("Image {}", found.image.index + 1)),
@@ -94,18 +94,14 @@ pub fn draw_image(state: &State, area: Rect, capabilities: Capabilities, buffer:
     let width = (size[1] as u16).max(if inner.width > 70 { 22 } else { 0 });
     let [left, middle, right] = Layout::horizontal([Length(width), Length(width), Fill(1)]).spacing(1).areas(inner);
 
-    let shown = photo.resized(size);
     let layer = found.layer.as_ref().ok();
     let field = layer.and_then(|layer| layer.field);
-    let framed = match layer.zip(field) {
-        Some((layer, field)) => {
-            let position = state.views.inside.position([layer.maps.shape[1], layer.maps.shape[2]]);
-            shown.with_window(&field.at(position, photo.size), photo.size)
-        }
-        None => shown.clone(),
-    };
-    picture::draw(&framed, left, capabilities, buffer);
-    picture::draw(&shown.with_evidence(&found.evidence.1), middle, capabilities, buffer);
+    let window = layer.zip(field).map(|(layer, field)| {
+        let position = state.views.inside.position([layer.maps.shape[1], layer.maps.shape[2]]);
+        Overlay::Window(field.at(position, photo.size))
+    });
+    pictures.draw_under(window, photo.clone(), size, left, buffer);
+    pictures.draw_under(Some(Overlay::Evidence(found.evidence.1.clone())), photo, size, middle, buffer);
     let field = field.map_or("field unknown".to_owned(), |field| format!("field {}", sides(field.size)));
     let captions = if width >= 22 {
         [format!("receptive {field}"), found.evidence.0.to_owned()]
@@ -141,7 +137,7 @@ pub fn draw_image(state: &State, area: Rect, capabilities: Capabilities, buffer:
     put_all(truth.into_iter().chain(guesses.map(class)), right, buffer);
 }
 
-pub fn draw_maps(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
+pub fn draw_maps(state: &State, area: Rect, pictures: &mut Pictures, buffer: &mut Buffer) {
     let titles = |found: &Inspection| match &found.layer {
         Ok(layer) => [
             format!("Maps of {}", layer_title(state, found, layer.id, usize::from(area.width) / 2)),
@@ -170,20 +166,16 @@ pub fn draw_maps(state: &State, area: Rect, capabilities: Capabilities, buffer: 
             0,
             buffer,
         );
-        return picture::draw(
-            &values.resized(Picture::fit(values.size, picture::room(room))),
-            room,
-            capabilities,
-            buffer,
-        );
+        let size = Picture::fit(values.size, picture::room(room));
+        return pictures.draw(values, size, room, buffer);
     }
     let grid = Grid::fitting(inner, [height, width], channels, 32, [0, 0]);
     for (channel, place) in grid.places(channels, state.views.inside.maps_scroll, buffer) {
-        picture::draw(&Picture::map(maps, channel, has_negatives).resized(grid.size), place, capabilities, buffer);
+        pictures.draw(Picture::map(maps, channel, has_negatives), grid.size, place, buffer);
     }
 }
 
-pub fn draw_filters(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
+pub fn draw_filters(state: &State, area: Rect, pictures: &mut Pictures, buffer: &mut Buffer) {
     let titles = |found: &Inspection| match found.layer.as_ref().ok().and_then(|layer| layer.filters.as_ref()) {
         Some((layer, filters)) => {
             let key = if filters[0].shape[0] == 3 { "in colour" } else { "blue −, orange +" };
@@ -204,6 +196,6 @@ pub fn draw_filters(state: &State, area: Rect, capabilities: Capabilities, buffe
         .max(1);
     let grid = Grid::fitting(inner, Picture::filter(&filters[0], most_kernels).size, filters.len(), 15, [0, 0]);
     for (index, place) in grid.places(filters.len(), state.views.inside.filters_scroll, buffer) {
-        picture::draw(&Picture::filter(&filters[index], most_kernels).resized(grid.size), place, capabilities, buffer);
+        pictures.draw(Picture::filter(&filters[index], most_kernels), grid.size, place, buffer);
     }
 }

@@ -102,7 +102,12 @@ fn grid(
     let wide = (usize::from(area.width) / size[1]).min((2 * tall).max(least).max(4));
     if tall == 0 || wide < least {
         let colours = Picture::from_fn(size, |y, x| if cell(y, x).2 { WINDOW } else { cell(y, x).1 });
-        return picture::draw(&colours.resized(Picture::fit(size, picture::room(area))), area, capabilities, buffer);
+        return picture::draw(
+            &colours.shown(Picture::fit(size, picture::room(area)), None),
+            area,
+            capabilities,
+            buffer,
+        );
     }
     for (y, x, (value, colour, is_marked)) in cells {
         let place = Rect::new(area.x + (x * wide) as u16, area.y + (y * tall) as u16, wide as u16, tall as u16);

@@ -26,6 +26,7 @@ mod tree;
 
 use itertools::Itertools;
 pub use look::Capabilities;
+pub use picture::PlacedPicture;
 use ratatui::Frame;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -33,15 +34,18 @@ use ratatui::layout::{Layout, Margin, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Widget, Wrap};
 
+use self::picture::Pictures;
 use crate::app::{Pane, State, word};
 use crate::report::charts::Measure;
 
 const SMALLEST: (u16, u16) = (40, 12);
 
-pub fn draw(frame: &mut Frame<'_>, state: &State, capabilities: Capabilities) {
+/// Gives the pictures that it has drawn with half blocks.
+pub fn draw(frame: &mut Frame<'_>, state: &State, capabilities: Capabilities) -> Vec<PlacedPicture> {
     let area = frame.area();
     let buffer = frame.buffer_mut();
     let mut cursor = None;
+    let mut pictures = Pictures::new(capabilities);
     if area.width < SMALLEST.0 || area.height < SMALLEST.1 {
         Paragraph::new("The window is too small: 40×12 is the least. q quits.")
             .wrap(Wrap { trim: true })
@@ -66,7 +70,7 @@ pub fn draw(frame: &mut Frame<'_>, state: &State, capabilities: Capabilities) {
             *area = chart::draw_names(state, *area, buffer);
         }
         for &(pane, area) in &panes {
-            draw_pane(state, pane, area, capabilities, buffer);
+            draw_pane(state, pane, area, capabilities, &mut pictures, buffer);
         }
         name_hidden_panes(state, &panes, buffer);
         cursor =
@@ -76,6 +80,7 @@ pub fn draw(frame: &mut Frame<'_>, state: &State, capabilities: Capabilities) {
     if let Some(position) = cursor {
         frame.set_cursor_position(position);
     }
+    pictures.placed
 }
 
 /// Lists the view's other panes on the lowest frame.
@@ -91,7 +96,14 @@ fn name_hidden_panes(state: &State, shown: &[(Pane, Rect)], buffer: &mut Buffer)
     }
 }
 
-fn draw_pane(state: &State, pane: Pane, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
+fn draw_pane(
+    state: &State,
+    pane: Pane,
+    area: Rect,
+    capabilities: Capabilities,
+    pictures: &mut Pictures,
+    buffer: &mut Buffer,
+) {
     match pane {
         Pane::Tree => tree::draw(state, area, buffer),
         Pane::Table => table::draw(state, area, buffer),
@@ -104,10 +116,10 @@ fn draw_pane(state: &State, pane: Pane, area: Rect, capabilities: Capabilities, 
         Pane::Spread => diagnose::draw(state, Measure::Spread, area, capabilities, buffer),
         Pane::Dead => diagnose::draw(state, Measure::Dead, area, capabilities, buffer),
         Pane::Readings => diagnose::draw_readings(state, area, buffer),
-        Pane::Image => inside::draw_image(state, area, capabilities, buffer),
-        Pane::Maps => inside::draw_maps(state, area, capabilities, buffer),
-        Pane::Filters => inside::draw_filters(state, area, capabilities, buffer),
-        Pane::Samples | Pane::Mistakes => data::draw_gallery(state, pane, area, capabilities, buffer),
+        Pane::Image => inside::draw_image(state, area, pictures, buffer),
+        Pane::Maps => inside::draw_maps(state, area, pictures, buffer),
+        Pane::Filters => inside::draw_filters(state, area, pictures, buffer),
+        Pane::Samples | Pane::Mistakes => data::draw_gallery(state, pane, area, pictures, buffer),
         Pane::Confusion => data::draw_confusion(state, area, buffer),
         Pane::Convolution => lab::draw(state, area, capabilities, buffer),
         Pane::Wiring => lab::draw_wiring(state, area, buffer),

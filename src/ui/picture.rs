@@ -5,8 +5,9 @@ use ratatui::layout::{Position, Rect};
 use ratatui::style::Color;
 
 use super::look::Capabilities;
-use crate::report::picture::{Picture, Rgb, brightness};
+use crate::report::picture::{Overlay, Picture, Rgb, brightness};
 
+const HALF_BLOCK: &str = "▀";
 const SHADES: &[u8] = b" .:-=+*#%@";
 /// The levels of the 256-colour palette's cube.
 const LEVELS: [u8; 6] = [0, 95, 135, 175, 215, 255];
@@ -28,8 +29,60 @@ pub fn room(area: Rect) -> [usize; 2] {
     [2 * usize::from(area.height), area.width.into()]
 }
 
+/// A picture as a frame has it, for a terminal that can show it in real pixels.
+#[derive(Clone, PartialEq)]
+pub struct PlacedPicture {
+    pub picture: Picture,
+    overlay: Option<Overlay>,
+    /// In half blocks.
+    pub size: [usize; 2],
+    pub area: Rect,
+}
+
+impl PlacedPicture {
+    pub fn at_size(&self, size: [usize; 2]) -> Picture {
+        self.picture.shown(size, self.overlay.as_ref())
+    }
+
+    /// Whether no pop-up or message has been drawn over it.
+    pub fn is_uncovered(&self, buffer: &Buffer) -> bool {
+        self.area.positions().all(|position| buffer.cell(position).is_some_and(|cell| cell.symbol() == HALF_BLOCK))
+    }
+}
+
+/// Draws a frame's pictures, and remembers them.
+pub struct Pictures {
+    capabilities: Capabilities,
+    pub placed: Vec<PlacedPicture>,
+}
+
+impl Pictures {
+    pub fn new(capabilities: Capabilities) -> Self {
+        Self { capabilities, placed: Vec::new() }
+    }
+
+    pub fn draw(&mut self, picture: Picture, size: [usize; 2], area: Rect, buffer: &mut Buffer) {
+        self.draw_under(None, picture, size, area, buffer);
+    }
+
+    pub fn draw_under(
+        &mut self,
+        overlay: Option<Overlay>,
+        picture: Picture,
+        size: [usize; 2],
+        area: Rect,
+        buffer: &mut Buffer,
+    ) {
+        let placed = PlacedPicture { picture, overlay, size, area: cells(area.as_position(), size) };
+        draw(&placed.at_size(size), area, self.capabilities, buffer);
+        if area.intersection(placed.area) == placed.area {
+            self.placed.push(placed);
+        }
+    }
+}
+
 /// The cells that a picture of this size takes, with its corner at `at`.
-pub fn cells(at: Position, [height, width]: [usize; 2]) -> Rect {
+fn cells(at: Position, [height, width]: [usize; 2]) -> Rect {
     Rect::new(at.x, at.y, width as u16, height.div_ceil(2) as u16)
 }
 
@@ -43,7 +96,7 @@ pub fn draw(picture: &Picture, area: Rect, capabilities: Capabilities, buffer: &
         let cell = &mut buffer[position];
         cell.reset();
         if capabilities.has_colour && !capabilities.is_ascii {
-            cell.set_char('▀')
+            cell.set_symbol(HALF_BLOCK)
                 .set_fg(colour(top, capabilities))
                 .set_bg(bottom.map_or(Color::Reset, |bottom| colour(bottom, capabilities)));
         } else {

@@ -3,6 +3,7 @@
 mod catalogue;
 mod commands;
 mod common;
+mod diagrams;
 mod docs;
 mod explorer;
 mod fine_tuning;

@@ -34,7 +34,7 @@ pub fn press(state: &mut State, keys: &str) {
 
 pub fn screen(state: &State, columns: u16, rows: u16, capabilities: Capabilities) -> String {
     let mut terminal = Terminal::new(TestBackend::new(columns, rows)).unwrap();
-    terminal.draw(|frame| ui::draw(frame, state, capabilities)).unwrap();
+    terminal.draw(|frame| _ = ui::draw(frame, state, capabilities)).unwrap();
     let line = |cells: &[ratatui::buffer::Cell]| {
         let mut line = String::new();
         // A wide character covers the cell after it.

@@ -267,3 +267,62 @@ fn the_inside_view_says_whose_layer_it_shows() {
     let mut pty = explore(&scratch, "resnet18");
     pty.press("4j", "Maps of the mini form's conv1").press("jjj", "the mini form has no maxpool");
 }
+
+const KITTY: &str = "\x1b_Gi=31;OK\x1b\\\x1b_Gi=32;OK\x1b\\\x1b[?62;c\x1b[6;20;10t\x1b[0n";
+const SIXEL: &str = "\x1b[?62;4;22c\x1b[6;20;10t\x1b[0n";
+const NO_PIXELS: &str = "\x1b[?62;22c\x1b[6;20;10t\x1b[0n";
+
+impl Pty {
+    fn times_sent(&self, text: &str) -> usize {
+        String::from_utf8_lossy(&self.seen.lock().unwrap().1).matches(text).count()
+    }
+
+    #[track_caller]
+    fn expect_sent(&mut self, text: &str) -> &mut Self {
+        eventually(|| format!("{text:?} to be sent"), || self.times_sent(text) > 0);
+        self
+    }
+}
+
+/// The explorer, once it shows pictures and has asked the terminal about them.
+fn asking(scratch: &Scratch, environment: &[(&str, &str)]) -> Pty {
+    let mut pty = launch(scratch, BINARY, "lenet5 --steps 1", environment);
+    pty.expect("step 1/1  in");
+    assert_eq!(pty.times_sent("\x1b[5n"), 0, "it asked before it had a picture to show");
+    pty.press("4", "▀").expect_sent("\x1b[5n");
+    pty
+}
+
+#[test]
+fn pictures_use_the_pixels_that_the_terminal_has() {
+    let iterm2 = [("LC_TERMINAL", "iTerm2")];
+    for (answer, environment, sign) in
+        [(KITTY, &[][..], "a=T"), (SIXEL, &[], "\x1bP"), (SIXEL, &iterm2, "\x1b]1337;File=")]
+    {
+        let scratch = Scratch::new();
+        let mut pty = asking(&scratch, environment);
+        pty.send(answer);
+        pty.expect_sent(sign).press("?", "Train").press("\x1b1", "Training loss");
+    }
+}
+
+#[test]
+fn keys_around_the_terminals_answer_arrive_and_the_answer_is_no_key() {
+    let scratch = Scratch::new();
+    let mut pty = asking(&scratch, &[]);
+    let (start, end) = NO_PIXELS.split_at(5);
+    pty.press(&format!("\x1b[B\x1b[B:fi{start}"), "Maps of tanh1");
+    pty.press(&format!("{end}nd 卷\x1b[200~q\x1b[201~"), ":find 卷q");
+    // Crossterm has the keys again by now, and a stray answer must not reach the line either.
+    pty.press(&format!("{KITTY}!"), ":find 卷q!");
+    assert_eq!(pty.times_sent("a=T") + pty.times_sent("\x1bP"), 0);
+}
+
+#[test]
+fn quitting_leaves_no_answer_for_the_shell() {
+    let scratch = Scratch::new();
+    let mut pty = launch(&scratch, "sh", r#"-c '"$CNN_TUI" lenet5 --steps 1; read line; echo "got [$line]"'"#, &[]);
+    pty.expect("step 1/1  in").press("4", "▀").expect_sent("\x1b[5n");
+    pty.send(&format!("q{KITTY}"));
+    pty.expect_sent("\x1b[?1049l").press("ls\r", "got [ls]");
+}

@@ -19,6 +19,14 @@ impl Default for CatalogueView {
     }
 }
 
+/// Goes on to the next figure, past the one that the other axis has.
+fn next_but(axis: &mut Figure, other: Figure) {
+    chosen_or_next(axis, None);
+    if *axis == other {
+        chosen_or_next(axis, None);
+    }
+}
+
 impl CatalogueView {
     pub fn entries(&self) -> Vec<&'static Entry> {
         catalogue::sorted(self.sort)
@@ -37,11 +45,11 @@ impl CatalogueView {
     }
 
     pub(in crate::app) fn next_x(&mut self) {
-        chosen_or_next(&mut self.x, None);
+        next_but(&mut self.x, self.y);
     }
 
     pub(in crate::app) fn next_y(&mut self) {
-        chosen_or_next(&mut self.y, None);
+        next_but(&mut self.y, self.x);
     }
 
     pub(in crate::app) fn sort_by_next(&mut self) {
