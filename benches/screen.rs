@@ -35,9 +35,10 @@ const COMMANDS: [(&str, [&str; 2]); 15] = [
 ];
 
 /// A view, and keys to type in it again and again.
-const VIEWS: [(&str, &str); 7] = [
+const VIEWS: [(&str, &str); 8] = [
     ("network", "1j"),
     ("network, a knob", "olh\x1b"),
+    ("network, an edit", ":find stage2.3.conv1\r>UYU\x1b"),
     ("runs", "2jL"),
     ("diagnose", "3jl"),
     ("lab", "6l"),

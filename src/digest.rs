@@ -13,17 +13,31 @@ impl Default for Digest {
     }
 }
 
+const PRIME: u64 = 0x100_0000_01b3;
+/// What none to eight zero bytes multiply the hash by.
+const ZEROS: [u64; 9] = {
+    let mut powers = [1_u64; 9];
+    let mut count = 1;
+    while count < powers.len() {
+        powers[count] = powers[count - 1].wrapping_mul(PRIME);
+        count += 1;
+    }
+    powers
+};
+
 impl Digest {
     fn bytes(self, bytes: &[u8]) -> Self {
         let mut hash = self.0;
         for &byte in bytes {
-            hash = (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+            hash = (hash ^ u64::from(byte)).wrapping_mul(PRIME);
         }
         Self(hash)
     }
 
+    /// Its eight bytes, lowest first. Most numbers are small, so their zero bytes are taken in one step.
     pub fn number(self, number: u64) -> Self {
-        self.bytes(&number.to_le_bytes())
+        let zeros = number.leading_zeros() as usize / 8;
+        Self(self.bytes(&number.to_le_bytes()[..8 - zeros]).0.wrapping_mul(ZEROS[zeros]))
     }
 
     pub fn sizes(self, sizes: &[usize]) -> Self {

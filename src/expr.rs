@@ -1,16 +1,20 @@
 //! The values in presets and lessons, and the arithmetic on them. Expressions are Jinja's, which read like Python's.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
 use minijinja::value::{Object, Rest, ValueKind};
-use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value};
+use minijinja::{Environment, ErrorKind, Expression, UndefinedBehavior, Value};
 
 use crate::text;
 use crate::yaml::{self, Result, Yaml};
 
 const MAX_EXPRESSION: usize = 400;
 const MAX_ITEMS: usize = 100_000;
+const MAX_COMPILED: usize = 1024;
 const FUNCTIONS: [&str; 9] = ["min", "max", "sum", "len", "ceil", "floor", "int", "round", "make_divisible"];
 
 static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
@@ -100,12 +104,12 @@ pub struct Env(Arc<Frame>);
 
 #[derive(Debug, Default)]
 struct Frame {
-    variables: Vec<(String, Value)>,
+    variables: Vec<(Arc<str>, Value)>,
     outer: Option<Arc<Frame>>,
 }
 
 impl Frame {
-    fn visible(&self) -> impl Iterator<Item = &(String, Value)> {
+    fn visible(&self) -> impl Iterator<Item = &(Arc<str>, Value)> {
         std::iter::successors(Some(self), |frame| frame.outer.as_deref()).flat_map(|frame| frame.variables.iter().rev())
     }
 }
@@ -117,9 +121,17 @@ impl Object for Frame {
 }
 
 impl Env {
-    pub fn with<S: Into<String>>(&self, variables: impl IntoIterator<Item = (S, Value)>) -> Self {
+    pub fn with<S: Into<Arc<str>>>(&self, variables: impl IntoIterator<Item = (S, Value)>) -> Self {
         let variables = variables.into_iter().map(|(name, value)| (name.into(), value)).collect();
         Self(Arc::new(Frame { variables, outer: Some(self.0.clone()) }))
+    }
+
+    /// Adds a variable, in place while nothing else shares this environment.
+    pub fn define(&mut self, name: Arc<str>, value: Value) {
+        match Arc::get_mut(&mut self.0) {
+            Some(frame) => frame.variables.push((name, value)),
+            None => *self = self.with([(name, value)]),
+        }
     }
 
     /// Adds the values under `holder`'s `let`, each of which sees the ones before it.
@@ -128,15 +140,20 @@ impl Env {
         if lets.len() > 256 {
             return Err(holder.error("`let` holds at most 256 values"));
         }
-        lets.iter().try_fold(self.clone(), |env, (name, entry)| Ok(env.with([(name, env.eval(&entry.value)?)])))
+        let mut env = self.clone();
+        for (name, entry) in lets {
+            let value = env.eval(&entry.value)?;
+            env.define(name[..].into(), value);
+        }
+        Ok(env)
     }
 
     pub fn get(&self, name: &str) -> Option<Value> {
-        self.0.visible().find(|(known, _)| known == name).map(|(_, value)| value.clone())
+        self.0.visible().find(|(known, _)| **known == *name).map(|(_, value)| value.clone())
     }
 
     pub fn names(&self) -> Vec<&str> {
-        self.0.visible().map(|(name, _)| name.as_str()).unique().collect()
+        self.0.visible().map(|(name, _)| &**name).unique().collect()
     }
 
     pub fn eval(&self, yaml: &Yaml) -> Result<Value> {
@@ -214,7 +231,25 @@ fn reason(error: &minijinja::Error) -> String {
     error.detail().map_or_else(|| error.kind().to_string(), str::to_owned)
 }
 
-fn compile(text: &str) -> std::result::Result<minijinja::Expression<'static, 'static>, String> {
+/// A repeat works the same few expressions out thousands of times, so each is compiled once.
+fn compile(text: &str) -> std::result::Result<Rc<Expression<'static, 'static>>, String> {
+    thread_local! {
+        static COMPILED: RefCell<HashMap<String, Rc<Expression<'static, 'static>>>> = RefCell::default();
+    }
+    COMPILED.with_borrow_mut(|compiled| {
+        if let Some(expression) = compiled.get(text) {
+            return Ok(expression.clone());
+        }
+        if compiled.len() >= MAX_COMPILED {
+            compiled.clear();
+        }
+        let expression = Rc::new(compile_anew(text)?);
+        compiled.insert(text.to_owned(), expression.clone());
+        Ok(expression)
+    })
+}
+
+fn compile_anew(text: &str) -> std::result::Result<Expression<'static, 'static>, String> {
     if text.len() > MAX_EXPRESSION {
         return Err(format!("an expression is at most {MAX_EXPRESSION} characters; name its parts under `let`"));
     }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 /// Replaces whatever a terminal would act on, so that a user's text can only ever be shown.
 pub fn plain(text: &str) -> Cow<'_, str> {
     let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(acts) {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) || !text.contains(acts) {
         return text.into();
     }
     let shown = |c: char| match c {

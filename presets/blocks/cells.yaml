@@ -2,6 +2,9 @@
 blocks:
   nas_cell:
     about: Reads the two cells before it, combines them as its genotype says, and concatenates the chosen nodes.
+    example:
+      genotype: {nodes: [[0, 1, sep_conv_3x3, skip_connect], [1, 2, dil_conv_3x3, max_pool_3x3]]}
+      out: (in_channels + 1) // 2
     args: [genotype, out, reduces: false, after_reduction: false]
     let: {first: "'factorized_reduce' if after_reduction else 'relu_conv_bn'"}
     layers:
@@ -36,10 +39,12 @@ blocks:
     layers: [factorized_reduce: {name: "", out: out, if: stride > 1}]
 
   max_pool_3x3:
+    about: A 3×3 max pool that keeps the map's size.
     args: *edge
     layers: [max_pool: {kernel: 3, stride: stride, padding: 1}]
 
   avg_pool_3x3:
+    about: A 3×3 average pool that keeps the map's size.
     args: *edge
     layers: [avg_pool: {kernel: 3, stride: stride, padding: 1, count_include_pad: false}]
 

@@ -10,7 +10,8 @@ blocks:
 
   classifier:
     about: Averages each channel over the whole map, then scores the classes with one linear layer.
-    args: [out, drop: 0]
+    example: {out: classes}
+    args: [out, drop: 0.0]
     layers:
       - adaptive_avg_pool: {name: pool, size: 1}
       - flatten: {name: flatten}
@@ -19,6 +20,7 @@ blocks:
 
   squeeze_excite:
     about: Looks at each channel's average and learns how much of that channel to let through.
+    example: {hidden: (in_channels + 3) // 4}
     args: [hidden, act: relu, squash: sigmoid]
     let: {channels: in_channels}
     layers:
@@ -32,6 +34,8 @@ blocks:
 
   inception:
     about: Runs four window sizes side by side and concatenates them; 1×1 reductions keep the large ones cheap.
+    example: {c1: (in_channels + 3) // 4, c3r: (in_channels + 3) // 4, c3: (in_channels + 1) // 2,
+              c5r: (in_channels + 15) // 16, c5: (in_channels + 7) // 8, pool_proj: (in_channels + 7) // 8}
     args: [c1, c3r, c3, c5r, c5, pool_proj, reduce: true]
     layers:
       - concat:
@@ -48,6 +52,7 @@ blocks:
 
   dense_layer:
     about: Makes a few new channels from everything so far, and appends them.
+    example: {growth: (in_channels + 3) // 4}
     args: [growth, bottleneck: 0]
     layers:
       - concat:

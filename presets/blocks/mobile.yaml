@@ -8,7 +8,8 @@ blocks:
 
   inverted_residual:
     about: Widens with a 1×1, filters each channel, and narrows again with no activation. The shortcut joins the narrow ends.
-    args: [out, hidden, stride: 1, kernel: 3, act: relu6, se: 0, se_act: act, se_squash: sigmoid, drop: 0,
+    example: {hidden: 4 * in_channels}
+    args: [out, hidden, stride: 1, kernel: 3, act: relu6, se: 0, se_act: act, se_squash: sigmoid, drop: 0.0,
            eps: 1e-5, momentum: 0.1]
     let: {keeps_shape: stride == 1 and in_channels == out}
     layers:
@@ -24,7 +25,8 @@ blocks:
 
   fused_inverted_residual:
     about: An inverted residual whose expansion and depthwise steps are one ordinary 3×3, which is faster on large maps.
-    args: [out, hidden, stride: 1, act: silu, drop: 0, eps: 1e-5]
+    example: {hidden: 4 * in_channels}
+    args: [out, hidden, stride: 1, act: silu, drop: 0.0, eps: 1e-5]
     let: {keeps_shape: stride == 1 and in_channels == out, expands: hidden != in_channels}
     layers:
       - residual:
@@ -36,6 +38,7 @@ blocks:
 
   shuffle_unit:
     about: Grouped 1×1 convolutions around a depthwise one, with a shuffle so that the groups hear from each other.
+    example: {groups: 2 if in_channels % 8 == 0 else 1}
     args: [out, groups, stride: 1, first_groups: groups]
     let: {made: out if stride == 1 else out - in_channels}
     layers:

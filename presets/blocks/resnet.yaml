@@ -27,6 +27,7 @@ blocks:
 
   bottleneck_block:
     about: Narrows with a 1×1, does the costly 3×3 there, widens again, and adds the block's input.
+    example: {mid: (in_channels + 3) // 4}
     args: [out, mid, stride: 1, groups: 1, v1_5: true]
     let: {reshapes: stride != 1 or in_channels != out}
     layers:

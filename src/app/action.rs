@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{CommandFactory, Parser, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::report::charts::{Along, CostAxis, Metric, Smoothing};
 use crate::report::figure::Framing;
@@ -35,6 +35,9 @@ pub enum Action {
     Save { file: PathBuf, block: Option<String> },
     /// Compare this network with another, stage by stage
     Compare { model: Option<String> },
+
+    #[command(flatten)]
+    Build(Building),
 
     /// Train, pause or resume
     Train,
@@ -159,6 +162,47 @@ pub enum Action {
     Suspend,
     #[command(hide = true, alias = "q!")]
     Abort,
+}
+
+#[derive(Debug, Clone, PartialEq, Subcommand)]
+pub enum Building {
+    /// Set keys of the selected layer or block, as in `change out=12`; with none, list them
+    Change {
+        #[arg(value_name = "KEY=VALUE", value_parser = assignment)]
+        pairs: Vec<(String, String)>,
+    },
+    /// Add a layer or a block after the selected one, as in `insert conv out=16`; with no kind, choose from the list
+    Insert {
+        kind: Option<String>,
+        #[arg(value_name = "KEY=VALUE", value_parser = assignment)]
+        pairs: Vec<(String, String)>,
+    },
+    /// Take out the selected layer or block, or the marked range; on an addition, only the shortcut
+    Remove,
+    /// Add a copy of it, or of the marked range
+    Duplicate,
+    /// Put a shortcut around it, or around the marked range
+    Wrap,
+    /// Start a range at the selected layer, or drop the range
+    Mark,
+    /// Make the latest edit in every copy of its block; again, in every stage
+    Everywhere,
+    /// Take the fix on offer for an edit that does not fit
+    Fix,
+    /// Take back the latest edit
+    Undo,
+    /// Make it again
+    Redo,
+    /// Start from an input and a classifier
+    New,
+    #[command(hide = true)]
+    Nudge { dimension: Dimension, down: Option<String> },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Dimension {
+    Width,
+    Kernel,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Error, Result, bail};
 use itertools::Itertools;
 
+use super::building::rebased;
 use super::{Effect, Opening, Outline, Shown, Side, State, View};
 use crate::graph::Toggle;
 use crate::model::{DataShape, LIVE_MACS, Model, Named, RunSpec, Use};
@@ -16,11 +17,17 @@ impl State {
     /// Makes `spec` the one on show, without training it.
     pub(super) fn show(&mut self, spec: RunSpec) -> Result<()> {
         let shown = Shown::new(spec, &self.bench.data)?;
+        self.shelve_for(&shown.spec.model);
+        self.display(shown);
+        Ok(())
+    }
+
+    /// Shows another variant of the same network.
+    pub(super) fn display(&mut self, shown: Shown) {
         let old = std::mem::replace(&mut self.bench.shown, shown);
         self.views.network.outline.carry_over(&old.network.graph, &self.bench.shown);
         self.say_notes(&old.network.notes);
         self.after_change();
-        Ok(())
     }
 
     /// Tells what an import has to say of itself, apart from what is `known`.
@@ -32,6 +39,7 @@ impl State {
     }
 
     pub(super) fn after_change(&mut self) {
+        self.forget_draft();
         let Shown { spec, network, trained, lacks_data, .. } = &self.bench.shown;
         if *lacks_data && self.bench.data.want(spec) {
             self.effects.push(Effect::LoadData(spec.clone()));
@@ -177,8 +185,16 @@ impl State {
     }
 
     pub(super) fn open(&mut self, spec: RunSpec) -> Result<()> {
-        self.bench.shown = Shown::new(spec.clone(), &self.bench.data)?;
-        self.bench.baseline = spec;
+        let shown = Shown::new(spec.clone(), &self.bench.data)?;
+        self.shelve_for(&spec.model);
+        self.put_up(shown, spec);
+        Ok(())
+    }
+
+    /// Shows another network.
+    pub(super) fn put_up(&mut self, shown: Shown, baseline: RunSpec) {
+        self.bench.shown = shown;
+        self.bench.baseline = baseline;
         self.bench.edited_copy = None;
         self.bench.fault = None;
         self.bench.is_live = self.bench.shown.is_small();
@@ -188,7 +204,6 @@ impl State {
         self.effects.push(Effect::Watch(self.bench.shown.spec.model.paths()));
         self.say_notes(&[]);
         self.after_change();
-        Ok(())
     }
 
     fn reloaded(&mut self, model: &Arc<Model>) -> Result<()> {
@@ -198,13 +213,29 @@ impl State {
             spec.options.set.retain(|key, _| model.has_knob(key) || !old.has_knob(key));
             spec
         };
-        self.show(renewed(&self.bench.shown.spec))?;
+        let saved = self.draft.history.edits_saved_in(model);
+        let mut spec = renewed(&self.bench.shown.spec);
+        // Unsaved edits go on top of the new text. A copy that was made for the editor has them in it.
+        if old.location == model.location && (old.shares_file_with(model) || saved.is_some()) {
+            spec.model = Arc::new(rebased(&old, model, saved.as_deref().unwrap_or_default()));
+        }
+        let shown = Shown::new(spec, &self.bench.data)?;
+        if saved.is_none() && !old.shares_file_with(model) {
+            self.shelve_for(model);
+        }
+        self.draft.history.rebase(model, saved.as_deref().unwrap_or_default());
+        if saved.is_none() {
+            self.footer.message = None;
+        }
+        self.display(shown);
         self.bench.baseline = renewed(&self.bench.baseline);
         if let Some(course) = &mut self.course {
             course.forget_bookmarks();
         }
         self.effects.push(Effect::Watch(model.paths()));
-        self.footer.say(format!("reloaded {}", text::plain(&model.location)));
+        if saved.is_none() {
+            self.footer.add(&format!("reloaded {}", text::plain(&model.location)));
+        }
         self.follow_change();
         Ok(())
     }

@@ -57,6 +57,9 @@ impl DataShapes {
         let knowledge = match purpose {
             Use::Training => self.look_up(key(spec, &unfitted)),
             Use::Showing if spec.settings_for(&unfitted).data == DataSource::Shapes => Knowledge::Known(None),
+            Use::Showing if spec.model.trains_as_shown(&unfitted) && spec.model.weights_path().is_none() => {
+                self.look_up(key(spec, &unfitted))
+            }
             Use::Showing => self.look_up(key_of(spec)),
         };
         match knowledge {

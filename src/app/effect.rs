@@ -83,6 +83,10 @@ pub enum Event {
     Paste(String),
     Opened(Opening, Result<Arc<Model>, String>),
     FilesChanged,
+    /// This text, which has the model's edits in it, is about to replace the model's own file.
+    Saving(Arc<Model>, String),
+    /// The model has been written as a preset.
+    Saved(Arc<Model>),
     /// The editor has closed on this file.
     Edited(PathBuf),
     /// What a run's data decides about the network, with anything that the user should know about it.

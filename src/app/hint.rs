@@ -1,7 +1,7 @@
 //! The line that suggests the next key. On a ResNet it leads through the three toggles.
 
-use super::{Pane, State, View};
-use crate::graph::Toggle;
+use super::{Pane, Popup, State, View};
+use crate::graph::{Item, ROOT, Toggle};
 use crate::report::numbers::Numbers;
 
 impl State {
@@ -15,6 +15,16 @@ impl State {
                 (true, _, false) => "goes on",
             };
             return format!("`]` {next}, `[` goes back, `\\` sets the step up again, `T` lists the lessons");
+        }
+        match &self.popup {
+            Some(Popup::Change(_)) => return "`←` `→` step the value, `enter` types one, and `U` undoes".to_owned(),
+            Some(Popup::Insert(_)) => {
+                return "type a name and any values, such as conv out=32; `enter` inserts".to_owned();
+            }
+            _ => {}
+        }
+        if self.marked().is_some() {
+            return "move to the other end; then `J` wraps the range, `Y` copies it, `Z` removes it".to_owned();
         }
         match (self.focus.view, self.focus.pane) {
             (View::Network, Pane::Chart) | (View::Runs, Pane::Chart) => {
@@ -49,7 +59,16 @@ impl State {
         let Ok(trained) = &shown.trained else {
             return "this network can be explored, but not trained; `space` says why".to_owned();
         };
-        let Some(entry) = self.runs.find(trained) else {
+        if shown.trains_mini() && shown.spec.model.edits().iter().any(|edit| trained.network.idle_edits.contains(edit))
+        {
+            return "some edits do not reach the mini form, which is what trains; see `form` in `o`".to_owned();
+        }
+        let entry = self.runs.find(trained);
+        let is_under_way = entry.map_or(shown.spec.model.edits().is_empty(), |entry| !entry.is_paused());
+        if is_under_way && self.views.network.outline.selected != Item::Scope(ROOT) && trained.network.space.is_none() {
+            return "`C` changes it, `O` inserts after it, `Z` removes, `Y` duplicates, `J` wraps".to_owned();
+        }
+        let Some(entry) = entry else {
             let input = trained.network.graph.input();
             let macs = Numbers::Short.count(trained.network.graph.total().macs);
             return match (shown.trains_mini(), trained.network.has_added_head) {

@@ -26,7 +26,7 @@ impl Binding {
     }
 }
 
-pub const GROUPS: [(&str, &[Binding]); 7] = [
+pub const GROUPS: [(&str, &[Binding]); 8] = [
     (
         "Train",
         &[
@@ -67,6 +67,24 @@ pub const GROUPS: [(&str, &[Binding]); 7] = [
             bind(&[("c", "columns")], "choose the columns"),
             bind(&[("s", "sort")], "sort by the next column").footer("sort", &[Catalogue]),
             bind(&[("u", "numbers")], "exact numbers, K/M/G, or Chinese units"),
+        ],
+    ),
+    (
+        "Build",
+        &[
+            bind(&[("C", "change")], "change the selected layer or block; ← → step a value")
+                .footer("change", &[Network]),
+            bind(&[(">", "nudge width"), ("<", "nudge width down")], "make it wider or narrower"),
+            bind(&[("}", "nudge kernel"), ("{", "nudge kernel down")], "a larger or a smaller kernel"),
+            bind(&[("O", "insert"), ("ins", "insert")], "insert a layer or a block after it")
+                .footer("insert", &[Network]),
+            bind(&[("Z", "remove"), ("del", "remove")], "remove it"),
+            bind(&[("Y", "duplicate")], "duplicate it"),
+            bind(&[("J", "wrap")], "put a shortcut around it"),
+            bind(&[("V", "mark")], "start a range, to remove, duplicate or wrap"),
+            bind(&[("*", "everywhere")], "make the latest edit in every copy of its block"),
+            bind(&[("U", "undo"), ("ctrl-r", "redo")], "undo and redo"),
+            bind(&[("ctrl-n", "new")], "start from an input and a classifier"),
         ],
     ),
     (
@@ -163,6 +181,8 @@ fn name(key: KeyEvent) -> Option<String> {
         KeyCode::Right => "→",
         KeyCode::PageUp => "pgup",
         KeyCode::PageDown => "pgdn",
+        KeyCode::Insert => "ins",
+        KeyCode::Delete => "del",
         KeyCode::Home => "home",
         KeyCode::End => "end",
         KeyCode::Enter => "enter",

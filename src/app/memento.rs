@@ -9,6 +9,8 @@ use super::{Action, Found, State, word};
 use crate::graph::{Item, ROOT};
 use crate::model::{Origin, RunSpec};
 
+const MOST_SHELVED: usize = 20;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Memento {
     pub shown: RunSpec<Origin>,
@@ -20,6 +22,12 @@ pub struct Memento {
     save: Option<PathBuf>,
     /// Its name or its file, and the step.
     pub lesson: Option<(String, usize)>,
+    /// The network on show has edits that are in no file.
+    #[serde(default)]
+    pub is_unsaved: bool,
+    /// Other networks with such edits, the oldest first.
+    #[serde(default)]
+    pub shelved: Vec<RunSpec<Origin>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,6 +42,20 @@ impl Memento {
     pub fn folders(&self) -> Vec<PathBuf> {
         self.runs.iter().map(|run| run.folder.clone()).collect()
     }
+
+    /// Every network with edits that are in no file, the oldest first.
+    pub fn unsaved(&self) -> impl DoubleEndedIterator<Item = &RunSpec<Origin>> {
+        self.shelved.iter().chain(self.is_unsaved.then_some(&self.shown))
+    }
+
+    /// Keeps the work of the explorer whose memento this one replaces.
+    pub fn inherit(&mut self, earlier: &Self) {
+        self.shelved.splice(..0, earlier.unsaved().cloned());
+        self.shelved.drain(..self.shelved.len().saturating_sub(MOST_SHELVED));
+        if self.runs.is_empty() {
+            self.runs.clone_from(&earlier.runs);
+        }
+    }
 }
 
 fn absolute(path: &PathBuf) -> PathBuf {
@@ -41,6 +63,19 @@ fn absolute(path: &PathBuf) -> PathBuf {
 }
 
 impl State {
+    pub fn has_unsaved_edits(&self) -> bool {
+        let spec = &self.bench.shown.spec;
+        self.draft.history.is_unsaved(&spec.model) || self.draft.history.left_behind(spec).next().is_some()
+    }
+
+    /// Puts networks with unsaved edits where undo will reach them.
+    pub fn shelve(&mut self, specs: impl IntoIterator<Item = RunSpec>) {
+        for spec in specs {
+            self.footer.say(format!("undoing far enough with U brings back the unsaved edits to {}", spec.model.name));
+            self.draft.history.shelve(spec);
+        }
+    }
+
     pub fn has_kept_runs(&self) -> bool {
         self.runs.entries().iter().any(|entry| entry.run.folder.is_some())
     }
@@ -68,6 +103,8 @@ impl State {
             runs,
             save: save.map(absolute),
             lesson: self.course.as_ref().map(|course| (course.lesson.location.clone(), course.step)),
+            is_unsaved: self.draft.history.is_unsaved(&self.bench.shown.spec.model),
+            shelved: self.draft.history.left_behind(&self.bench.shown.spec).map(RunSpec::stored).collect(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The explorer's state, and how each event changes it. There is no I/O here, and no clock.
 
 mod action;
+mod building;
 mod changes;
 mod data_shapes;
 mod effect;
@@ -21,7 +22,8 @@ mod update;
 mod views;
 mod workbench;
 
-pub use action::{Action, Command, Direction, Motion, Pane, View, commands, word};
+pub use action::{Action, Building, Command, Dimension, Direction, Motion, Pane, View, commands, word};
+pub use building::{ChangeMenu, Draft, InsertMenu, Refusal};
 pub use effect::{Effect, Event, Found, Opening, Output, TerminalEffect};
 pub use focus::Focus;
 pub use footer::Footer;
@@ -41,6 +43,7 @@ use crate::report::numbers::Numbers;
 
 pub struct State {
     pub bench: Workbench,
+    pub draft: Draft,
     pub runs: Runs,
     pub views: Views,
     pub focus: Focus,
@@ -59,6 +62,7 @@ impl State {
             views: Views::new(&bench.shown.network.graph),
             effects: vec![Effect::Watch(bench.shown.spec.model.paths())],
             bench,
+            draft: Draft::default(),
             runs: Runs::default(),
             focus: Focus::default(),
             inspector: Inspector::default(),

@@ -43,7 +43,7 @@ const SETTINGS: [(&str, &str); 24] = [
 ];
 
 /// The values on either side of `value` in `ladder`.
-fn rungs(ladder: impl IntoIterator<Item = f64>, value: f64) -> [f64; 2] {
+pub(super) fn rungs(ladder: impl IntoIterator<Item = f64>, value: f64) -> [f64; 2] {
     let ladder = ladder.into_iter().collect_vec();
     [ladder.iter().rfind(|&&rung| rung < value), ladder.iter().find(|&&rung| rung > value)]
         .map(|rung| rung.copied().unwrap_or(value))

@@ -6,8 +6,9 @@ use itertools::Itertools;
 use tui_input::backend::crossterm::EventHandler;
 use tui_input::{Input, InputRequest};
 
-use super::{Action, Lesson, Motion, Opening, State, View, commands, keys};
+use super::{Action, ChangeMenu, InsertMenu, Lesson, Motion, Opening, State, View, commands, keys};
 use crate::graph::Toggle;
+use crate::model::ExportFormat;
 use crate::report::catalogue::{self, Entry};
 use crate::report::lab;
 use crate::report::layers::Column;
@@ -33,6 +34,8 @@ pub enum Popup {
         selected: usize,
         has_changed: bool,
     },
+    Change(ChangeMenu),
+    Insert(InsertMenu),
     Columns {
         selected: usize,
     },
@@ -47,7 +50,7 @@ impl Popup {
         Self::Picker { why, input: Input::default(), selected: 0 }
     }
 
-    fn line(text: String) -> Self {
+    pub(super) fn line(text: String) -> Self {
         Self::Line { input: Input::new(text), recalled: 0 }
     }
 
@@ -74,16 +77,28 @@ impl Popup {
 /// While typing, only the keys that are no text keep their meaning.
 fn while_typing(key: KeyEvent, action: Option<Action>) -> Option<Action> {
     action.filter(|_| {
-        !matches!(key.code, KeyCode::Char(_) | KeyCode::Left | KeyCode::Right | KeyCode::Home | KeyCode::End)
+        !matches!(
+            key.code,
+            KeyCode::Char(_)
+                | KeyCode::Delete
+                | KeyCode::Insert
+                | KeyCode::Left
+                | KeyCode::Right
+                | KeyCode::Home
+                | KeyCode::End
+        )
     })
 }
 
 impl State {
     /// The command line, with a command begun and a name suggested where one is needed.
     pub(super) fn prompt(&self, command: Option<&str>) -> Popup {
-        let name = &self.bench.shown.spec.model.name;
+        let model = &self.bench.shown.spec.model;
+        let name = &model.name;
+        let is_own_preset = ExportFormat::of(model.location.as_ref()) == Some(ExportFormat::Yaml);
         let suggestion = match command {
             Some("save") if self.found().is_some() => "found.yaml".to_owned(),
+            Some("save") if is_own_preset && !model.edits().is_empty() => model.location.clone(),
             Some("save") => format!("my-{name}.yaml"),
             Some("export") => self.export_name().to_owned(),
             Some("keep") => format!("{name}-runs"),
@@ -94,7 +109,9 @@ impl State {
     }
 
     pub(super) fn paste(&mut self, pasted: &str) {
-        if let Some(Popup::Line { input, .. } | Popup::Picker { input, .. }) = &mut self.popup {
+        if let Some(Popup::Line { input, .. } | Popup::Picker { input, .. } | Popup::Insert(InsertMenu { input, .. })) =
+            &mut self.popup
+        {
             for letter in text::plain(pasted.trim()).chars().take(LONGEST_PASTE) {
                 input.handle(InputRequest::InsertChar(letter));
             }
@@ -109,7 +126,10 @@ impl State {
         };
         let words = match (before.split(' ').next().unwrap_or_default(), typed.split_once('=')) {
             ("", _) => commands().into_iter().map(|command| command.name + " ").collect(),
-            ("open" | "compare", _) => preset::names().into_iter().map(String::from).collect(),
+            ("open" | "compare", _) => {
+                [preset::names(), preset::block_names()].concat().into_iter().map(String::from).collect()
+            }
+            ("change" | "insert", pair) => self.building_words(before, pair.map(|(key, _)| key)),
             ("lesson", _) => Lesson::built_in().iter().map(|lesson| lesson.name.clone()).collect(),
             ("kernel", _) => lab::KERNELS.map(|(name, ..)| name.to_owned()).into(),
             ("lab", _) => lab::Lab::KEYS.map(|key| format!("{key}=")).into(),
@@ -143,6 +163,8 @@ impl State {
                 return self.picker_key(why, input, selected, key, while_typing(key, action));
             }
             Popup::Line { input, recalled } => return self.line_key(input, recalled, key, while_typing(key, action)),
+            Popup::Change(menu) => return self.change_key(menu, action),
+            Popup::Insert(menu) => return self.insert_key(menu, key, while_typing(key, action)),
             Popup::Help { .. } if closes || action == Some(Action::Help) => {}
             Popup::Help { scroll } => {
                 let lines = keys::bindings().count() + 2 * keys::GROUPS.len() + commands().len();
@@ -238,7 +260,7 @@ impl State {
         match action {
             Some(Action::Back) => return Ok(()),
             Some(Action::Go { motion: Motion::Enter }) => {
-                // What matches no preset may be a file.
+                // What matches no preset may be a block or a file.
                 let model = Some(choices.get(selected).map_or(input.value().trim(), |entry| entry.name).to_owned());
                 return self.act(if why == Opening::Compare {
                     Action::Compare { model }

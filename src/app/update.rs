@@ -47,6 +47,8 @@ impl State {
                 self.bench.file_arrived();
                 self.opened(why, model)?;
             }
+            Event::Saving(model, text) => self.draft.history.note_saving(text, model.edits().to_vec()),
+            Event::Saved(model) => self.draft.history.note_saved(model),
             Event::FilesChanged => self.reload(None)?,
             Event::Edited(path) => self.reload(Some(path))?,
             Event::Data(spec, found) => self.data_loaded(&spec, found)?,
@@ -102,6 +104,7 @@ impl State {
             Action::Options => self.popup = Some(Popup::Options { selected: 0, has_changed: false }),
             Action::Edit => self.effects.push(Effect::Terminal(TerminalEffect::Edit(shown.spec.model.clone()))),
             Action::Save { file, block } => self.save(file, block.as_deref())?,
+            Action::Build(command) => self.build(command)?,
 
             Action::Train => self.train_or_pause()?,
             Action::Restart => self.restart()?,
@@ -198,7 +201,7 @@ impl State {
 
     /// Undoes one thing, the most recent kind first.
     fn back(&mut self) {
-        if self.views.curves.leave_cursor() {
+        if self.drop_draft() || self.views.curves.leave_cursor() {
             return;
         }
         if self.focus.is_filled {
@@ -212,6 +215,9 @@ impl State {
     }
 
     fn go(&mut self, motion: Motion) -> Result<()> {
+        if let Some(command) = self.building_motion(motion) {
+            return self.build(command);
+        }
         let pane = self.focus.pane;
         let views = &mut self.views;
         let is_sideways = matches!(motion, Motion::Left | Motion::Right);

@@ -105,7 +105,8 @@ impl Shown {
     }
 
     pub fn title(&self) -> String {
-        self.spec.model.title(&self.network)
+        let title = self.spec.model.title(&self.network);
+        if self.spec.model.edits().is_empty() { title } else { format!("{title}, edited") }
     }
 
     pub fn cells(&self, numbers: Numbers) -> Cells<'_> {

@@ -134,7 +134,10 @@ pub fn main() -> ExitCode {
         return ExitCode::from(128 + *signal as u8);
     }
     // A mistake in a file starts with its place, which editors can jump to.
-    let starts_with_place = error.chain().next().is_some_and(|first| first.is::<crate::yaml::Error>());
+    let starts_with_place = error
+        .chain()
+        .next()
+        .is_some_and(|first| first.is::<crate::yaml::Error>() || first.is::<crate::preset::Misfit>());
     let prefix = if starts_with_place { "" } else { "error: " };
     output::note(&format!("{prefix}{}", text::plain_lines(&format!("{error:#}"))));
     ExitCode::FAILURE

@@ -8,11 +8,12 @@ use rand_pcg::Pcg64Mcg;
 use crate::digest::seed_from;
 use crate::graph::{Graph, Init, Op, Role, Tensor, TensorSpec, Weights};
 
-/// The tensors of `given` that the graph has, and fresh ones for the rest.
+/// The tensors of `given` that the graph has in that shape, and fresh ones for the rest.
 pub fn initial_weights(graph: &Graph, seed: u64, mut given: Weights) -> Weights {
     let tensor = |spec: TensorSpec| {
         let tensor = given
             .swap_remove(&spec.name)
+            .filter(|tensor| tensor.shape == spec.shape)
             .unwrap_or_else(|| Tensor { values: draw(graph, &spec, seed), shape: spec.shape.clone() });
         (spec.name, tensor)
     };

@@ -42,6 +42,14 @@ pub fn source(graph: &Graph, prose: &[(&str, &str)], classes: usize, set: &[(&st
     Ok(serde_yaml::to_string(&document.0)?)
 }
 
+/// One join of `graph`, as an entry of a list of layers.
+pub fn join_entry(graph: &Graph, scope: ScopeId) -> Result<String> {
+    let nodes = &graph.scopes[scope].nodes;
+    let last = graph.nodes[nodes.start].inputs[0];
+    let mut writer = Writer { graph, paths: HashSet::new(), scorer: None, last, hidden: HashSet::new() };
+    Ok(serde_yaml::to_string(&writer.join(nodes.end - 1, Some(scope)))?)
+}
+
 /// The keys of a preset or of a layer, in the order in which they are set.
 #[derive(Default)]
 struct Keys(Mapping);

@@ -252,7 +252,8 @@ impl Graph {
 
     /// The first layer that has a tensor which `weights` lack.
     pub fn first_without(&self, weights: &Weights) -> Option<&str> {
-        self.tensors().iter().find(|spec| !weights.contains_key(&spec.name)).map(|spec| &*self.nodes[spec.node].path)
+        let is_lacking = |spec: &&TensorSpec| weights.get(&spec.name).is_none_or(|tensor| tensor.shape != spec.shape);
+        self.tensors().iter().find(is_lacking).map(|spec| &*self.nodes[spec.node].path)
     }
 
     /// Whether its outputs are probabilities already, each on its own.

@@ -4,20 +4,21 @@ use std::fmt;
 use std::ops::Range;
 
 use itertools::Itertools;
+use smallvec::SmallVec;
 
 pub const MAX_INPUT_SIDE: usize = 65_536;
 
 /// The shape of one sample: the batch is left out.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Shape {
-    Known(Vec<usize>),
+    Known(SmallVec<[usize; 3]>),
     /// Downstream of an imported operation that is not understood.
     Unknown,
 }
 
 impl Shape {
-    pub fn new(dims: impl Into<Vec<usize>>) -> Self {
-        Self::Known(dims.into())
+    pub fn new(dims: impl AsRef<[usize]>) -> Self {
+        Self::Known(SmallVec::from_slice(dims.as_ref()))
     }
 
     /// A network's input, within the limits.
@@ -47,7 +48,12 @@ impl Shape {
 
     /// Channels, height and width; a flat shape is one pixel of that many channels.
     pub fn chw(&self) -> [usize; 3] {
-        std::array::from_fn(|axis| self.dims().get(axis).copied().unwrap_or(1))
+        match *self.dims() {
+            [] => [1; 3],
+            [channels] => [channels, 1, 1],
+            [channels, height] => [channels, height, 1],
+            [channels, height, width, ..] => [channels, height, width],
+        }
     }
 
     pub fn channels(&self) -> usize {

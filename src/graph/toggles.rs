@@ -53,7 +53,7 @@ pub struct ToggleState {
 
 impl Graph {
     /// The graph with the toggles applied, and the state of each, indexed by [`Toggle`].
-    pub fn toggled(&self, asked: Toggles) -> Result<(Self, [ToggleState; 4]), String> {
+    pub fn toggled(self, asked: Toggles) -> Result<(Self, [ToggleState; 4]), String> {
         let has = |test: fn(&Op) -> bool| self.nodes.iter().any(|node| test(&node.op));
         let state = |toggle: Toggle, default: bool, unavailable: Option<&'static str>| ToggleState {
             on: unavailable.is_none() && asked[toggle as usize].unwrap_or(default),
@@ -76,8 +76,13 @@ impl Graph {
             has(|op| matches!(op, Op::Dropout(_))) || residual.on && has(|op| matches!(op, Op::StochasticDepth(_)));
         let dropout = state(Toggle::Dropout, true, lacking(drops, "this network has no dropout"));
 
+        let states = [residual, norm, zero, dropout];
+        if !states.iter().any(|state| state.is_changed) && !self.has_unused_depth(residual.on) {
+            return Ok((self, states));
+        }
+
         let mut rewrite = Rewrite {
-            old: self,
+            old: &self,
             builder: Builder::new(self.input().clone()),
             moved: vec![INPUT; self.nodes.len()],
             bypassed: vec![false; self.nodes.len()],
@@ -116,7 +121,12 @@ impl Graph {
         if zero.on {
             graph.zero_branches();
         }
-        Ok((graph, [residual, norm, zero, dropout]))
+        Ok((graph, states))
+    }
+
+    /// Stochastic depth is left out of a network that has no shortcuts, whatever the toggles say.
+    fn has_unused_depth(&self, has_shortcuts: bool) -> bool {
+        !has_shortcuts && self.nodes.iter().any(|node| matches!(node.op, Op::StochasticDepth(_)))
     }
 
     /// Zeroes the last layer with parameters on each path through a residual branch. In a pre-activation block that is

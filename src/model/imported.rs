@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use anyhow::{Error, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
-use super::{Network, Use};
+use super::{Model, Network, Use};
 use crate::formats::onnx::{FRESH, Import, Imported};
 use crate::formats::preset::source;
 use crate::graph::{Graph, Node, Shape, TensorSpec, Toggle, Toggles};
-use crate::preset::{self, About, Choices, Preset};
+use crate::preset::{self, About, Choices, Edit, Preset};
 use crate::run::Settings;
 use crate::text;
 use crate::yaml::{File, MAX_FILE_BYTES};
@@ -50,7 +50,12 @@ fn chosen(import: &Import, choices: &Choices) -> Result<(Imported, Toggles, usiz
 }
 
 /// The network, and what the user should know about it.
-pub(super) fn build(import: &Import, choices: &mut Choices, purpose: Use) -> Result<(preset::Expansion, Vec<String>)> {
+pub(super) fn build(
+    import: &Import,
+    model: &Model,
+    choices: &mut Choices,
+    purpose: Use,
+) -> Result<(preset::Expansion, Vec<String>)> {
     // The loss takes a logit for each class, which is what asking for the classes gives.
     if let Some(own) = import.own_graph().filter(|_| purpose == Use::Training)
         && (own.output().dims() == [1] || (own.ends_in_sigmoid() && !own.ends_in_map()))
@@ -58,20 +63,43 @@ pub(super) fn build(import: &Import, choices: &mut Choices, purpose: Use) -> Res
         choices.set.entry("classes".to_owned()).or_insert(own.class_count().to_string());
     }
     let (Imported { graph, notes }, toggles, classes) = chosen(import, choices)?;
+    if !model.edits.is_empty() {
+        return Ok((model.described.build(graph, classes, &model.edits, choices)?, notes));
+    }
     let (graph, toggles) = graph.toggled(toggles).map_err(Error::msg)?;
-    Ok((preset::Expansion { graph, knobs: vec![], toggles, classes, recipe: Settings::default(), space: None }, notes))
+    let recipe = Settings::default();
+    let built = preset::Expansion {
+        graph,
+        knobs: vec![],
+        toggles,
+        classes,
+        recipe,
+        space: None,
+        sites: vec![],
+        idle_edits: vec![],
+    };
+    Ok((built, notes))
 }
 
-pub(super) fn to_yaml(import: &Import, about: &About, choices: &Choices) -> Result<String> {
+/// The graph before any toggle, and the number of classes.
+pub(super) fn untoggled(import: &Import, choices: &Choices) -> Result<(Graph, usize)> {
+    let (Imported { graph, .. }, _, classes) = chosen(import, choices)?;
+    Ok((graph, classes))
+}
+
+pub(super) fn to_yaml(import: &Import, about: &About, choices: &Choices, edits: &[Edit]) -> Result<String> {
     let (Imported { graph, .. }, _, classes) = chosen(import, choices)?;
     let set = choices.set.iter().filter(|(key, _)| *key != "classes").map(|(key, value)| (&key[..], &value[..]));
     let prose = [("about", &about.idea[..]), ("source", &about.source), ("differs", &about.differs)];
     let yaml = source(&graph, &prose, classes, &set.collect_vec())?;
     // Presets have limits that ONNX lacks, and a file that would not open again must not be written.
     ensure!(yaml.len() as u64 <= MAX_FILE_BYTES, "it would be over a preset's limit of 1 MB");
-    let rebuild = || Preset::parse(&File::built_in("preset", &yaml))?.build(&Choices::default());
-    rebuild().map_err(|error| anyhow!("{error}"))?;
-    Ok(yaml)
+    let rebuild = || {
+        let preset = Preset::parse(&File::built_in("preset", &yaml))?.with_edits(edits);
+        preset.build(&Choices::default())?;
+        anyhow::Ok(preset.to_yaml(&Choices::default()))
+    };
+    rebuild().map_err(|error| anyhow!("{error}"))
 }
 
 /// Fails unless the file has the weights of `network`, but for the layers that are known to be new.

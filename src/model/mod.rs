@@ -3,6 +3,7 @@
 mod cache;
 mod checkpoints;
 mod contents;
+mod edits;
 mod export;
 mod imported;
 mod opening;
@@ -32,7 +33,7 @@ use self::python::Published;
 use crate::formats::onnx::Import;
 use crate::formats::weights::WeightsFile;
 use crate::graph::{Graph, NodeId, OPTIMIZER_PREFIX, Space, TensorSpec, Toggle, ToggleState, Weights};
-use crate::preset::{self, About, Choices, Knob, Preset};
+use crate::preset::{self, About, Choices, Edit, Knob, Preset, Site};
 use crate::run::{DataSource, FirstWeights, Overrides, Settings, Traits};
 
 pub const DEFAULT_MODEL: &str = "mini-resnet";
@@ -74,7 +75,7 @@ pub enum Use {
 }
 
 /// Everything that was read from the disk, so that building a network does no I/O.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Model {
     /// As the user gave it.
     pub location: String,
@@ -84,7 +85,10 @@ pub struct Model {
     /// The file that gives its layers, if the user named one.
     file: Option<PathBuf>,
     is_built_in: bool,
-    pub weights: Option<WeightsFile>,
+    /// Changes to its layers that are in none of its files.
+    edits: Vec<Edit>,
+    described: edits::Described,
+    pub weights: Option<Arc<WeightsFile>>,
     /// The ONNX file that gives the weights when there are no safetensors: most often the model's own.
     onnx_weights: Option<Arc<Import>>,
     pub record: Option<WeightsRecord>,
@@ -98,7 +102,7 @@ pub struct Model {
     first_weights: OnceLock<Result<FirstWeights, String>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 enum Source {
     Preset(Preset),
     Onnx(About, Arc<Import>),
@@ -119,6 +123,10 @@ pub struct Network {
     pub has_added_head: bool,
     /// What a user should know about an import at this input, with these classes.
     pub notes: Vec<String>,
+    /// What edits can name. An import has none until it has been edited.
+    pub sites: Arc<Vec<Site>>,
+    /// The edits that name a layer which it does not have.
+    pub idle_edits: Vec<Edit>,
 }
 
 impl Model {
@@ -129,6 +137,8 @@ impl Model {
             source,
             file: None,
             is_built_in: false,
+            edits: Vec::new(),
+            described: Default::default(),
             weights: None,
             onnx_weights: None,
             record: None,
@@ -177,7 +187,7 @@ impl Model {
     pub fn to_yaml(&self, choices: &Choices) -> Result<String> {
         match &self.source {
             Source::Preset(preset) => Ok(preset.to_yaml(choices)),
-            Source::Onnx(about, import) => imported::to_yaml(import, about, choices)
+            Source::Onnx(about, import) => imported::to_yaml(import, about, choices, &self.edits)
                 .with_context(|| format!("cannot save {} as a preset", self.name)),
         }
     }
@@ -260,6 +270,8 @@ impl Model {
         let new_head = self.new_head(&network.graph).filter(|_| will_learn);
         let is_new = |spec: &TensorSpec| Some(spec.node) == new_head;
         match (&self.weights, &self.onnx_weights, &self.source) {
+            // An edit is meant to add and resize layers, and those start afresh.
+            _ if !self.edits.is_empty() => Ok(()),
             (Some(weights), ..) => {
                 let is_added = |name: &str| network.is_in_added_head(name) && weights.shape(name).is_none();
                 let checked = weights.check(&network.graph, |spec| is_new(spec) || is_added(&spec.name));
@@ -295,10 +307,12 @@ impl Model {
             choices.input = Some([data.channels, height, width]);
         }
 
-        let (preset::Expansion { graph, knobs, toggles, classes, mut recipe, space }, mut notes) = match &self.source {
+        let (built, mut notes) = match &self.source {
             Source::Preset(preset) => (preset.build(&choices)?, vec![]),
-            Source::Onnx(_, import) => imported::build(import, &mut choices, purpose)?,
+            Source::Onnx(_, import) => imported::build(import, self, &mut choices, purpose)?,
         };
+        notes.extend(self.edit_notes(&built, &choices));
+        let preset::Expansion { graph, knobs, toggles, classes, mut recipe, space, sites, idle_edits } = built;
         notes.extend(self.variant_note(options, &choices));
         if let Some(head) = self.new_head(&graph) {
             notes.push(format!(
@@ -333,6 +347,8 @@ impl Model {
             space,
             has_added_head,
             notes,
+            sites: Arc::new(sites),
+            idle_edits,
         })
     }
 
@@ -381,7 +397,8 @@ impl Model {
             values.entry(key.to_owned()).or_insert(value);
         }
         let data = settings.data.to_string();
-        Traits { model: self.title(network), is_mini: network.choices.mini, toggles, values, data }
+        let edits = self.edits.iter().filter(|edit| !network.idle_edits.contains(edit)).map(Edit::label).collect();
+        Traits { model: self.title(network), is_mini: network.choices.mini, toggles, values, data, edits }
     }
 }
 

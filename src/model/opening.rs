@@ -160,7 +160,7 @@ impl Model {
             let names: Vec<String> = file.names().collect();
             self.is_pretrained = tuning::look_trained(&names, |name| Some(file.tensor(name).ok()?.values));
         }
-        Ok(Self { weights: Some(file), ..self }.with_record(record))
+        Ok(Self { weights: Some(Arc::new(file)), ..self }.with_record(record))
     }
 
     fn with_onnx_weights(mut self, import: Arc<Import>) -> Result<Self> {

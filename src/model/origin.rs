@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Model;
-use crate::preset::Preset;
+use crate::preset::{Edit, Preset};
 use crate::text;
 use crate::yaml::File;
 
@@ -15,6 +15,9 @@ pub struct Origin {
     pub name: String,
     pub layers: ModelSource,
     pub weights: WeightsSource,
+    /// Unsaved changes to the layers. [`ModelSource::Text`] lists them too, last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub edits: Vec<Edit>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -51,11 +54,12 @@ impl Origin {
             ModelSource::File(path) => Model::open(&path.to_string_lossy(), weights)?,
             ModelSource::Text(preset) => {
                 let preset = Preset::parse(&File::built_in(&format!("the preset of {}", self.name), preset))?;
-                Model::from_preset(&self.name, preset).with_weights(weights)?
+                Model::from_preset(&self.name, preset.with_last_edits_unsaved(self.edits.len()))
+                    .with_weights(weights)?
             }
         };
         model.name = text::plain(&self.name).into_owned();
-        Ok(model)
+        Ok(model.with_edits(self.edits.clone()))
     }
 }
 
@@ -68,6 +72,6 @@ impl Model {
             (None, _) => ModelSource::BuiltIn(self.location.clone()),
         };
         let weights = self.weights_path().map_or(WeightsSource::Seed, |path| WeightsSource::File(absolute(path)));
-        Origin { name: self.name.clone(), layers, weights }
+        Origin { name: self.name.clone(), layers, weights, edits: self.edits.clone() }
     }
 }

@@ -67,7 +67,7 @@ impl Model {
     pub fn found_yaml(&self, supernet: &Network, found: &Genotype) -> Result<String> {
         let options = supernet.found_options();
         let cells = genotypes_text(&[(FOUND.to_owned(), found.clone())])?;
-        if !self.is_built_in || supernet.choices.mini {
+        if !self.is_built_in || !self.edits.is_empty() || supernet.choices.mini {
             let preset = self.preset().context("only a preset has cells")?.with(&format!("about: {IDEA}\n{cells}"))?;
             return Ok(preset.to_yaml(&preset::Choices {
                 mini: supernet.choices.mini,

@@ -5,7 +5,7 @@ use minijinja::value::ValueKind;
 
 use crate::expr::{Env, as_list, as_number, is_word};
 use crate::text;
-use crate::yaml::{Error, Place, Result, Yaml};
+use crate::yaml::{self, Error, Place, Result, Yaml};
 
 /// Larger sizes are refused, so that sums and products of two cannot overflow.
 const MAX_WHOLE: f64 = 2_147_483_647.0;
@@ -22,11 +22,16 @@ pub(super) struct Args<'a> {
 impl Args<'_> {
     /// Checks the keys, and reads a bare value as the first of them: `dropout: 0.2`.
     pub fn expect(&mut self, keys: &[&str]) -> Result<()> {
-        if let Some(first) = keys.first().filter(|_| self.yaml.map("").is_err()) {
+        let is_map = |yaml: &Yaml| matches!(*yaml.value, yaml::Value::Map(_) | yaml::Value::Null);
+        if let Some(first) = keys.first().filter(|_| !is_map(&self.yaml)) {
             self.yaml = self.yaml.replacing(first, Some(self.yaml.clone()));
         }
-        if self.yaml.map("").is_err() {
+        if !is_map(&self.yaml) {
             return Err(self.yaml.error(format!("{} takes no value", self.kind)));
+        }
+        let common = super::expand::COMMON_KEYS;
+        if self.yaml.entries().all(|(key, _)| keys.contains(&key) || common.contains(&key)) {
+            return Ok(());
         }
         // A comma inside { } cuts an expression short, and leaves its tail as a stray key: report the expression.
         let is_cut =
@@ -34,7 +39,7 @@ impl Args<'_> {
         if let Some(cut) = keys.iter().filter_map(|key| self.yaml.get(key)).find(is_cut) {
             self.env.eval(cut)?;
         }
-        self.yaml.only(self.kind, &[keys, &super::expand::COMMON_KEYS].concat()).map(drop)
+        self.yaml.only(self.kind, &[keys, &common].concat()).map(drop)
     }
 
     pub fn get<'b>(&'b self, key: &'b str) -> Option<Arg<'b>> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use include_dir::{Dir, include_dir};
 
+use super::{blocks, offers};
 use crate::text;
 use crate::yaml::File;
 
@@ -26,8 +27,18 @@ pub fn names() -> Vec<&'static str> {
     names
 }
 
+/// A built-in preset or, for the name of a shared block, a preset that is just that block.
 pub fn built_in_file(name: &str) -> Option<Arc<File>> {
-    yaml_files(&PRESETS).find(|(known, _)| known.eq_ignore_ascii_case(name)).and_then(|(_, file)| open(file))
+    match yaml_files(&PRESETS).find(|(known, _)| known.eq_ignore_ascii_case(name)) {
+        Some((_, file)) => open(file),
+        None if name.contains(['.', '/']) => None,
+        None => offers::block_file(name),
+    }
+}
+
+/// The shared blocks, each of which opens by its name.
+pub fn block_names() -> Vec<&'static str> {
+    blocks::shared().iter().map(|block| block.name.as_str()).collect()
 }
 
 /// The files of a folder under `presets/`, by name.
@@ -39,6 +50,8 @@ pub fn built_in_folder(folder: &str) -> Vec<(&'static str, Arc<File>)> {
 }
 
 pub(super) fn unknown(name: &str) -> String {
-    let guess = text::nearest(name, &names()).map(|name| format!("did you mean `{name}`? ")).unwrap_or_default();
+    let guess = text::nearest(name, &[names(), block_names()].concat())
+        .map(|name| format!("did you mean `{name}`? "))
+        .unwrap_or_default();
     format!("`{name}` is neither a preset nor a file; {guess}`cnn-tui list` shows the presets")
 }

@@ -57,15 +57,15 @@ pub(super) fn read_cell(value: &Value) -> std::result::Result<Cell, String> {
 }
 
 impl Expander<'_> {
-    pub(super) fn cell(&mut self, args: &Args<'_>, name: Option<String>) -> Result<()> {
+    pub(super) fn cell(&mut self, args: &Args<'_>, name: &str) -> Result<()> {
         let written = args.need("genotype")?;
         let value = written.value()?;
         let wrong = |message| written.yaml.error(message);
         let space = read_space(&value).transpose().map_err(wrong)?;
         let cell = space.as_ref().map_or_else(|| read_cell(&value), |space| Ok(space.full_cell())).map_err(wrong)?;
         let inputs = [self.last_cell_input.unwrap_or(self.last), self.last];
-        let name = name.or_else(|| self.names().holds_joins.then(String::new));
-        let name = self.name_or(name, "cell", args.place)?;
+        // A search finds its operations by their places, so no edit may move them.
+        let set_aside = space.as_ref().map(|_| std::mem::take(&mut self.edits));
         self.scoped(ScopeHead::new(name, ScopeKind::Cell), |this| {
             let mut states = Vec::new();
             for (key, input) in ["input0", "input1"].into_iter().zip(inputs) {
@@ -84,6 +84,9 @@ impl Expander<'_> {
             }
             this.meet(Op::Concat, &cell.concat.iter().map(|&state| states[state]).collect_vec(), args)
         })?;
+        if let Some(edits) = set_aside {
+            self.edits = edits;
+        }
         self.last_cell_input = Some(inputs[1]);
         self.space = space.or(self.space.take());
         Ok(())

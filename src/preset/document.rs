@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::catalogue;
 use crate::yaml::{Entry, File, Result, Value, Yaml};
 
-pub(super) const KEYS: [&str; 15] = [
+pub(super) const KEYS: [&str; 16] = [
     "about", "year", "source", "differs", "extends", "use", "input", "classes", "knobs", "set", "let", "blocks",
-    "layers", "train", "mini",
+    "layers", "edits", "train", "mini",
 ];
 pub(super) const MINI_KEYS: [&str; 7] = ["input", "classes", "set", "let", "blocks", "layers", "train"];
 const MAX_FILES: usize = 64;
@@ -44,8 +44,8 @@ fn load_within(file: &Arc<File>, files: &mut Vec<Arc<File>>, chain: &[String]) -
         None => own.with(Value::Null),
     };
     if own.get("layers").is_some() {
-        // A mini form scales the layers that it was written for.
-        base = base.replacing("mini", None);
+        // A mini form and edits belong to the layers that they were written for.
+        base = base.replacing("mini", None).replacing("edits", None);
     }
     for reference in own.get("use").map_or(&[][..], Yaml::one_or_more) {
         let blocks = follow(reference)?.get("blocks").cloned();
@@ -87,6 +87,7 @@ pub(super) fn merge(base: &Yaml, top: &Yaml) -> Yaml {
     }
     overlay(&base, top, &|key, base, top| match key {
         "mini" => merge(base, top),
+        "edits" => top.with(Value::List([base.one_or_more(), top.one_or_more()].concat())),
         "knobs" => overlay(base, top, &|_, base, top| merge_knob(base, top)),
         "set" | "let" | "blocks" | "train" => overlay(base, top, &|_, _, top| top.clone()),
         _ => top.clone(),

@@ -1,12 +1,16 @@
 //! Walks a list of layers, with its conditions, repeats and tables, and adds what it finds to a graph.
 
 use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
 
 use minijinja::Value;
 
 use super::args::{Arg, Args};
-use super::blocks::Library;
-use super::names::Names;
+use super::blocks::{Called, Library};
+use super::copies::Template;
+use super::edit::{Edit, EditIndex};
+use super::names::{Names, is_turn};
+use super::site::{Kind, Misfit, Site, Written};
 use super::{joins, leaves};
 use crate::expr::{Env, as_list};
 use crate::graph::{Builder, Graph, INPUT, MAX_LAYERS, NodeId, Op, ScopeHead, ScopeKind, Shape, Space};
@@ -20,7 +24,7 @@ pub(super) const STRUCTURES: [(&str, &[&str]); 11] = [
     ("group", &["layers", "let"]),
     ("repeat", &["times", "layers", "let"]),
     ("table", &["columns", "rows", "layers", "let"]),
-    ("residual", &["branch", "shortcut", "when"]),
+    ("residual", &["branch", "shortcut", "when", "project"]),
     ("concat", &["branches"]),
     ("add", &["branches"]),
     ("split", &["branches"]),
@@ -46,35 +50,88 @@ pub(super) struct Expander<'a> {
     own: &'a Yaml,
     /// One for each open scope that has a name.
     names: Vec<Names>,
-    /// The result of each finished layer and scope, by dotted name, for `from`.
+    /// For `from`, the result of each finished layer and scope by dotted name. Most presets have none, so it is filled
+    /// when one asks, from the nodes that are not yet `indexed`.
     results: HashMap<String, NodeId>,
-    depth: usize,
-    work: usize,
+    indexed: NodeId,
+    pub templates: Vec<Template>,
+    /// Counts the entries that depend on more than their input, or are known by more than their nodes. A block that
+    /// holds one is not copied.
+    pub entanglements: usize,
+    pub edits: EditIndex<'a>,
+    /// For each edit, whether it has found its layer.
+    pub reached: Vec<bool>,
+    pub sites: Vec<Site>,
+    /// How many blocks, repeats, tables and cells are open.
+    pub generators: usize,
+    /// Where expanding failed, and if that is a residual, what its branch and its shortcut gave.
+    pub misfit: Option<Misfit>,
+    pub unequal: Option<[Shape; 2]>,
+    pub depth: usize,
+    pub work: usize,
 }
 
-pub(super) fn expand(document: &Yaml, own: &Yaml, input: Shape, env: &Env) -> Result<(Graph, Option<Space>)> {
+pub(super) struct Expanded {
+    pub graph: Graph,
+    pub space: Option<Space>,
+    pub sites: Vec<Site>,
+    pub reached: Vec<bool>,
+}
+
+/// A failure that comes from a layer is a [`Misfit`]. Errors in built-in files are shown at `caller`.
+pub(super) fn expand(
+    document: &Yaml,
+    own: &Yaml,
+    caller: &Place,
+    input: Shape,
+    env: &Env,
+    edits: &[Edit],
+) -> anyhow::Result<Expanded> {
+    let index = EditIndex::new(edits);
     let mut expander = Expander {
         builder: Builder::new(input),
         last: INPUT,
         last_cell_input: None,
         space: None,
-        library: Library::new(document, env)?,
+        library: Library::new(document, env).map_err(|error| error.seen_from(caller))?,
         own,
-        names: vec![Names::default()],
-        results: HashMap::from([("input".to_owned(), INPUT)]),
+        names: vec![Names::new(false, index.names_in(""))],
+        results: HashMap::new(),
+        indexed: INPUT,
+        templates: Vec::new(),
+        entanglements: 0,
+        edits: index,
+        reached: vec![false; edits.len()],
+        sites: Vec::new(),
+        generators: 0,
+        misfit: None,
+        unequal: None,
         depth: 0,
         work: 0,
     };
-    let layers = document.need("layers", "a preset")?;
-    layers.list("`layers`")?;
-    expander.list(layers, env)?;
-    if expander.last == INPUT {
-        return Err(layers.error("the network has no layers"));
+    if let Err(error) = expander.network(document, env) {
+        let error = error.seen_from(caller);
+        return Err(match expander.misfit {
+            Some(misfit) => Misfit { error, ..misfit }.into(),
+            None => error.into(),
+        });
     }
-    Ok((expander.builder.finish(vec![expander.last]), expander.space))
+    let Expander { builder, last, space, sites, reached, .. } = expander;
+    Ok(Expanded { graph: builder.finish(vec![last]), space, sites, reached })
 }
 
 impl Expander<'_> {
+    fn network(&mut self, document: &Yaml, env: &Env) -> Result<()> {
+        let layers = document.need("layers", "a preset")?;
+        layers.list("`layers`")?;
+        self.follow("input", &self.edits.at("input"))?;
+        self.list(layers, env)?;
+        if self.last == INPUT {
+            return Err(layers.error("the network has no layers"));
+        }
+        Ok(())
+    }
+
     pub fn shape(&self) -> &Shape {
         self.builder.shape(self.last)
     }
@@ -93,27 +150,35 @@ impl Expander<'_> {
     }
 
     pub fn add(&mut self, name: &str, op: Op, inputs: &[NodeId], place: &Place) -> Result<()> {
-        let path = self.builder.path_for(name);
-        self.last = self.builder.add(name, op, inputs).map_err(|message| place.error(format!("{path}: {message}")))?;
-        self.results.insert(path, self.last);
+        let added = self.builder.add(name, op, inputs);
+        self.last = added.map_err(|message| place.error(format!("{}: {message}", self.builder.path_for(name))))?;
         Ok(())
     }
 
     /// Runs `fill` inside a new scope, whose name has been claimed.
     pub fn scoped(&mut self, head: ScopeHead, fill: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let path = (!head.name.is_empty()).then(|| self.builder.path_for(&head.name));
-        let holds_joins = head.block.is_some() || head.name.parse::<usize>().is_ok();
-        if path.is_some() {
-            self.names.push(Names::new(holds_joins));
+        let holds_joins = head.block.is_some() || is_turn(&head.name);
+        if let Some(path) = &path {
+            self.names.push(Names::new(holds_joins, self.edits.names_in(path)));
         }
+        let first = self.builder.next_node();
         self.builder.open(head);
         fill(self)?;
         self.builder.close();
         if let Some(path) = path {
             self.names.pop();
-            self.results.insert(path, self.last);
+            if self.builder.next_node() == first || self.builder.next_node() != self.last + 1 {
+                self.note_result(path);
+            }
         }
         Ok(())
+    }
+
+    /// For a name whose result is not its own last node.
+    pub fn note_result(&mut self, path: String) {
+        self.results.insert(path, self.last);
+        self.entanglements += 1;
     }
 
     pub fn list(&mut self, layers: &Yaml, env: &Env) -> Result<()> {
@@ -130,7 +195,14 @@ impl Expander<'_> {
             ([only], name) if only.get("name").is_none() => self.entry(only, env, name),
             (_, name) => {
                 let name = self.name_or(name, "", &layers.place)?;
-                self.scoped(ScopeHead::new(name, ScopeKind::Sequence), |this| this.list(layers, env))
+                let group = Written {
+                    kind: Kind::Structure { name: "group", keys: &["layers"] },
+                    place: layers.place.clone(),
+                    args: Yaml::pairs([("layers", layers.clone())]),
+                    entry: layers.clone(),
+                    env: env.clone(),
+                };
+                self.place(group, &name)
             }
         }
     }
@@ -143,12 +215,17 @@ impl Expander<'_> {
         Ok(())
     }
 
-    fn entry(&mut self, entry: &Yaml, env: &Env, name: Option<String>) -> Result<()> {
-        self.spend(&entry.place)?;
+    pub fn descend(&mut self, place: &Place) -> Result<()> {
+        self.spend(place)?;
         self.depth += 1;
         if self.depth > MAX_DEPTH {
-            return Err(entry.error(format!("layers are nested more than {MAX_DEPTH} deep")));
+            return Err(place.error(format!("layers are nested more than {MAX_DEPTH} deep")));
         }
+        Ok(())
+    }
+
+    pub fn entry(&mut self, entry: &Yaml, env: &Env, name: Option<String>) -> Result<()> {
+        self.descend(&entry.place)?;
         let env = self.seeing_input(env);
         match &*entry.value {
             yaml::Value::Null => {
@@ -180,7 +257,11 @@ impl Expander<'_> {
     }
 
     pub fn seeing_input(&self, env: &Env) -> Env {
-        env.with(["in_channels", "in_height", "in_width"].into_iter().zip(self.shape().chw().map(Value::from)))
+        static NAMES: LazyLock<[Arc<str>; 3]> =
+            LazyLock::new(|| ["in_channels", "in_height", "in_width"].map(Arc::from));
+        let sides = NAMES.iter().cloned().zip(self.shape().chw().map(Value::from));
+        // Most layers keep the shape, and then share what the layer before them saw.
+        if sides.clone().all(|(name, side)| env.get(&name) == Some(side)) { env.clone() } else { env.with(sides) }
     }
 
     fn layer(
@@ -199,75 +280,122 @@ impl Expander<'_> {
             return Ok(());
         }
         let name = common("name").map(|name| env.interpolate(&name)).transpose()?.or(name);
+        let mut env = env.clone();
         if let Some(from) = common("from") {
             self.last = self.result_named(&env.interpolate(&from)?, &from)?;
+            env = self.seeing_input(&env);
         }
-        let env = &self.seeing_input(env);
+        let kind = self.kind(word, place, &env)?;
+        let name = match &kind {
+            Kind::Leaf { .. } => name.filter(|name| !name.is_empty()),
+            Kind::Structure { name: "identity" | "none", .. } => Some(String::new()),
+            Kind::Structure { name: "table", .. } => name.or(Some(String::new())),
+            kind if kind.is_join() => name.or_else(|| self.names().holds_joins.then(String::new)),
+            Kind::Structure { .. } | Kind::Block(_) => name,
+        };
+        let name = self.name_or(name, kind.stem(), place)?;
+        self.place(Written { kind, place: place.clone(), args, entry: entry.clone(), env }, &name)
+    }
 
+    /// Adds an entry's layers under a name that has been claimed. For a block, says how it was called.
+    pub fn build(&mut self, written: &Written, name: &str) -> Result<Option<Called>> {
+        let Written { kind, place, args, env, .. } = written;
+        let mut args = Args { kind: kind.name(), place, yaml: args.clone(), env };
+        let generates = matches!(kind, Kind::Block(_) | Kind::Structure { name: "repeat" | "table" | "cell", .. });
+        self.generators += usize::from(generates);
+        let mut called = None;
+        match kind {
+            Kind::Leaf { keys, .. } => {
+                args.expect(keys)?;
+                self.add(name, leaves::op(&args, self.shape())?, &[self.last], place)?;
+            }
+            Kind::Structure { keys, .. } => {
+                args.expect(keys)?;
+                self.structure(&args, name)?;
+            }
+            Kind::Block(block) => {
+                args.expect(&kind.keys())?;
+                called = Some(self.call(block, &args, name).map_err(|error| error.seen_from(place))?);
+            }
+        }
+        self.generators -= usize::from(generates);
+        Ok(called)
+    }
+
+    fn known_kind(&mut self, word: &str, passed: bool) -> Result<Option<Kind>> {
+        match Kind::built_in(word) {
+            Some(kind) => Ok(Some(kind)),
+            None => Ok(self.library.find(word, passed)?.map(Kind::Block)),
+        }
+    }
+
+    fn kind(&mut self, word: &str, place: &Place, env: &Env) -> Result<Kind> {
+        if let Some(kind) = self.known_kind(word, false)? {
+            return Ok(kind);
+        }
         // A variable may hold the layer's kind, as `act: relu6` does.
-        let is_known =
-            |word: &str| self.library.find(word, false).is_some() || built_in_kinds().any(|kind| kind == word);
-        let held = env.get(word).filter(|_| !is_known(word)).and_then(|value| value.as_str().map(str::to_owned));
-        let mut args = Args { kind: held.as_deref().unwrap_or(word), place, yaml: args, env };
-
-        if let Some((_, stem, keys)) = leaves::all().find(|(kind, ..)| *kind == args.kind) {
-            args.expect(keys)?;
-            let op = leaves::op(&args, self.shape())?;
-            let name = self.name_or(name.filter(|name| !name.is_empty()), stem, place)?;
-            return self.add(&name, op, &[self.last], place);
+        let held = env.get(word);
+        let held = held.as_ref().and_then(Value::as_str);
+        if let Some(held) = held
+            && let Some(kind) = self.known_kind(held, true)?
+        {
+            return Ok(kind);
         }
-        if let Some((_, keys)) = STRUCTURES.iter().find(|(kind, _)| *kind == args.kind) {
-            args.expect(keys)?;
-            return self.structure(&args, name);
-        }
-        if let Some(block) = self.library.find(args.kind, held.is_some()) {
-            return self.call(&block, args, name).map_err(|error| error.seen_from(place));
-        }
+        let word = held.unwrap_or(word);
         let known: Vec<&str> = built_in_kinds().chain(self.library.names()).collect();
-        let written = held.as_ref().and_then(|word| self.own.find(word)).map_or(place, |yaml| &yaml.place);
+        let written = held.and_then(|word| self.own.find(word)).map_or(place, |yaml| &yaml.place);
         // What other libraries call them.
-        let advice = match args.kind.to_lowercase().as_str() {
+        let advice = match word.to_lowercase().as_str() {
             "dense" | "fc" => "did you mean `linear`?",
             "bn" => "did you mean `batch_norm`?",
             "softmax" | "log_softmax" => "leave it out, as the loss applies it",
-            _ => return Err(written.unknown("layer", args.kind, &known)),
+            _ => return Err(written.unknown("layer", word, &known)),
         };
-        Err(written.error(format!("unknown layer `{}`; {advice}", args.kind)))
+        Err(written.error(format!("unknown layer `{word}`; {advice}")))
     }
 
     /// The result of an earlier layer, looked up from the innermost scope outwards.
-    fn result_named(&self, name: &str, at: &Yaml) -> Result<NodeId> {
+    fn result_named(&mut self, name: &str, at: &Yaml) -> Result<NodeId> {
+        self.entanglements += 1;
+        let Self { results, indexed, builder, .. } = self;
+        let nodes = (*indexed..builder.next_node()).map(|id| (builder.path(id), id));
+        results.extend(nodes.map(|(path, id)| (path.to_owned(), id)));
+        // A scope may have closed since, with no further node.
+        for (path, last) in builder.closed_scopes(indexed.saturating_sub(1)) {
+            results.entry(path.to_owned()).or_insert(last);
+        }
+        *indexed = builder.next_node();
+
         let here = self.builder.path_for("");
         let prefixes = std::iter::successors(Some(here.as_str()), |path| path.rsplit_once('.').map(|(outer, _)| outer));
         let mut paths = prefixes.map(|prefix| format!("{prefix}.{name}")).chain([name.to_owned()]);
-        paths.find_map(|path| self.results.get(&path).copied()).ok_or_else(|| {
-            let mut known: Vec<&String> = self.results.keys().collect();
+        paths.find_map(|path| results.get(&path).copied()).ok_or_else(|| {
+            let mut known: Vec<&String> = results.keys().collect();
             known.sort();
             let guess = text::nearest(name, &known).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
             at.error(format!("no earlier layer is named `{name}`{guess}"))
         })
     }
 
-    fn structure(&mut self, args: &Args<'_>, name: Option<String>) -> Result<()> {
+    fn structure(&mut self, args: &Args<'_>, name: &str) -> Result<()> {
         match args.kind {
             "identity" | "none" => Ok(()),
             "group" => {
                 let layers = args.need("layers")?.yaml;
                 let env = args.env.with_lets(&args.yaml)?;
-                let name = self.name_or(name, "group", args.place)?;
                 self.scoped(ScopeHead::new(name, ScopeKind::Sequence), |this| this.list(layers, &env))
             }
             "repeat" => self.repeat(args, name),
-            "table" => {
-                let name = self.name_or(name.or(Some(String::new())), "", args.place)?;
-                self.scoped(ScopeHead::new(name, ScopeKind::Sequence), |this| this.table(args))
+            "table" => self.scoped(ScopeHead::new(name, ScopeKind::Sequence), |this| this.table(args)),
+            "cell" => {
+                self.entanglements += 1;
+                self.cell(args, name)
             }
-            "cell" => self.cell(args, name),
             _ => joins::join(self, args, name),
         }
     }
 
-    fn repeat(&mut self, args: &Args<'_>, name: Option<String>) -> Result<()> {
+    fn repeat(&mut self, args: &Args<'_>, name: &str) -> Result<()> {
         let times = args.need("times")?;
         let layers = args.need("layers")?.yaml;
         let count = times.whole(0)?;
@@ -275,7 +403,6 @@ impl Expander<'_> {
             let count = text::commas(count as u64);
             return Err(times.yaml.error(format!("{count} repeats would pass the limit of 100,000 layers")));
         }
-        let name = self.name_or(name, "stage", args.place)?;
         let is_spliced = name.is_empty();
         self.scoped(ScopeHead::new(name, if is_spliced { ScopeKind::Sequence } else { ScopeKind::Repeat }), |this| {
             for i in 0..count {

@@ -45,6 +45,7 @@ impl Preset {
     /// This preset with some more YAML laid over it, as a file that extends it would.
     pub fn with(&self, text: &str) -> yaml::Result<Self> {
         let top = Yaml::parse(&File::built_in(&self.files[0].name, text))?;
-        Self::from_document(self.own.clone(), document::merge(&self.full, &top), self.files.clone())
+        let merged = Self::from_document(self.own.clone(), document::merge(&self.full, &top), self.files.clone())?;
+        Ok(Self { edits: self.edits.clone(), saved_edits: self.edits.len(), ..merged })
     }
 }

@@ -3,7 +3,7 @@
 use super::args::{Arg, Args};
 use super::expand::Expander;
 use crate::expr::Env;
-use crate::graph::{NodeId, Op, ScopeHead, ScopeKind};
+use crate::graph::{Bias, Conv, Init, Linear, NodeId, Norm, Op, ScopeHead, ScopeKind, Window};
 use crate::yaml::{Result, Yaml};
 
 /// A branch as it is written: a list of layers, or `{name, if, layers}`.
@@ -23,15 +23,13 @@ impl<'a> Lane<'a> {
     }
 }
 
-pub(super) fn join(expander: &mut Expander<'_>, args: &Args<'_>, name: Option<String>) -> Result<()> {
+pub(super) fn join(expander: &mut Expander<'_>, args: &Args<'_>, name: &str) -> Result<()> {
     let kind = match args.kind {
         "residual" if args.or("when", true, |when| when.flag())? => ScopeKind::Residual,
         "residual" => ScopeKind::Sequence,
         "gate" => ScopeKind::Gate,
         _ => ScopeKind::Parallel,
     };
-    let name = name.or_else(|| expander.names().holds_joins.then(String::new));
-    let name = expander.name_or(name, args.kind, args.place)?;
     expander.scoped(ScopeHead::new(name, kind), |this| {
         let input = this.last;
         if kind == ScopeKind::Parallel {
@@ -77,14 +75,44 @@ impl Expander<'_> {
         Ok(self.last)
     }
 
-    fn shortcut(&mut self, args: &Args<'_>, input: NodeId, branch: NodeId) -> Result<()> {
-        let shortcut =
-            self.optional_lane(args.yaml.get("shortcut"), ScopeKind::Shortcut, "shortcut", input, args.env)?;
+    /// Brings the input to the branch's shape with a 1×1 convolution, or a linear layer if it is flat. A batch norm
+    /// follows if the branch has one.
+    fn projection(&mut self, args: &Args<'_>, input: NodeId, branch: NodeId) -> Result<NodeId> {
+        let made = self.builder.shape(branch);
+        let carried = self.builder.shape(input);
+        if made == carried {
+            return Ok(input);
+        }
+        let out = made.channels();
+        let stride = [0, 1].map(|axis| carried.size()[axis].div_ceil(made.size()[axis]));
+        let bias = Bias::AUTOMATIC;
+        let op = match carried.dims() {
+            [_] => Op::Linear(Linear { out, bias, init: Init::Uniform }),
+            _ => Op::Conv(Conv { out, window: Window { stride, ..Window::POINT }, groups: 1, bias, init: Init::He }),
+        };
+        let is_normalised = (input + 1..=branch).any(|id| matches!(self.builder.op(id), Op::BatchNorm(_)));
+        let name = self.names().numbered("projection");
+        self.scoped(ScopeHead::new(name, ScopeKind::Shortcut), |this| {
+            this.add(if matches!(op, Op::Conv(_)) { "conv" } else { "fc" }, op, &[input], args.place)?;
+            if is_normalised {
+                this.add("bn", Op::BatchNorm(Norm::default()), &[this.last], args.place)?;
+            }
+            Ok(())
+        })?;
+        Ok(self.last)
+    }
+
+    pub(super) fn shortcut(&mut self, args: &Args<'_>, input: NodeId, branch: NodeId) -> Result<()> {
+        let shortcut = match args.or("project", false, |project| project.flag())? {
+            true => self.projection(args, input, branch)?,
+            false => self.optional_lane(args.yaml.get("shortcut"), ScopeKind::Shortcut, "shortcut", input, args.env)?,
+        };
         let made = self.builder.shape(branch);
         let carried = self.builder.shape(shortcut);
         if made == carried {
             return self.meet(Op::Add, &[branch, shortcut], args);
         }
+        self.unequal = Some([made.clone(), carried.clone()]);
         if shortcut != input {
             return Err(args
                 .place

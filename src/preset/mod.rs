@@ -1,25 +1,37 @@
 //! The preset language: from YAML to a graph. `docs/presets.md` describes it.
 
+mod apply;
 mod args;
 mod blocks;
 mod catalogue;
 mod cell;
+mod copies;
 mod document;
+pub mod edit;
 mod expand;
 mod genotypes;
 mod joins;
 mod knobs;
 mod leaves;
 mod names;
+mod offers;
+mod saving;
 mod schema;
+mod site;
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use catalogue::{built_in_file, built_in_folder, names};
+pub use catalogue::{block_names, built_in_file, built_in_folder, names};
+pub use copies::sites_around;
+pub use edit::{Edit, Verb};
 pub use genotypes::{GENOTYPE, SEARCH, genotype_data, genotypes_text};
 pub use knobs::Knob;
+pub use names::{COPY, is_turn, numbered_name};
+pub use offers::{Offer, offers, worked_out};
 pub use schema::schema;
+pub use site::{Kind, Misfit, Site};
 
 use crate::expr::Env;
 use crate::graph::{Graph, Shape, Space, Toggle, ToggleState, Toggles};
@@ -28,6 +40,7 @@ use crate::text;
 use crate::yaml::{self, File, Value, Yaml};
 
 const DEFAULT_CLASSES: usize = 10;
+const MAX_EDITS: usize = 1000;
 
 /// A preset with everything that it extends and uses folded in.
 #[derive(Debug, Clone)]
@@ -39,6 +52,9 @@ pub struct Preset {
     own: Yaml,
     full: Yaml,
     mini: Option<Yaml>,
+    /// Those of its files, and then the unsaved ones.
+    edits: Vec<Edit>,
+    saved_edits: usize,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -68,6 +84,9 @@ pub struct Expansion {
     pub recipe: Settings,
     /// What its cells mix, if it is a supernet.
     pub space: Option<Space>,
+    pub sites: Vec<Site>,
+    /// The edits that name a layer which this network does not have.
+    pub idle_edits: Vec<Edit>,
 }
 
 impl Preset {
@@ -99,7 +118,33 @@ impl Preset {
             differs: full.prose("differs")?,
         };
         let mini = full.get("mini").map(|mini| document::merge(&full, mini).replacing("mini", None));
-        Ok(Self { about, files, own, full, mini })
+        let edits = full.get("edits").map_or(Ok(&[][..]), |edits| edits.list("`edits`"))?;
+        let edits: Vec<Edit> = edits.iter().map(Edit::read).collect::<yaml::Result<_>>()?;
+        if edits.len() > MAX_EDITS {
+            return Err(own.error("a preset holds at most 1,000 edits"));
+        }
+        Ok(Self { about, files, own, full, mini, saved_edits: edits.len(), edits })
+    }
+
+    /// This preset with `edits` on top of what its files say, in place of any unsaved ones.
+    pub fn with_edits(&self, edits: &[Edit]) -> Self {
+        Self { edits: [&self.edits[..self.saved_edits], edits].concat(), ..self.clone() }
+    }
+
+    /// For a preset that [`to_yaml`](Self::to_yaml) wrote when its last `count` edits were unsaved.
+    pub fn with_last_edits_unsaved(self, count: usize) -> Self {
+        Self { saved_edits: self.edits.len().saturating_sub(count), ..self }
+    }
+
+    pub fn unsaved_edits(&self) -> &[Edit] {
+        &self.edits[self.saved_edits..]
+    }
+
+    fn edits_for(&self, choices: &Choices) -> Cow<'_, [Edit]> {
+        match choices.mini && self.has_mini() {
+            true => self.edits.iter().map(Edit::in_mini_form).collect(),
+            false => Cow::Borrowed(&self.edits),
+        }
     }
 
     pub fn has_mini(&self) -> bool {
@@ -152,15 +197,20 @@ impl Preset {
     pub fn build(&self, choices: &Choices) -> anyhow::Result<Expansion> {
         let document = self.form(choices);
         let values = self.values(choices)?;
-        let graph = values
-            .env(document)
-            .and_then(|env| expand::expand(document, &self.own, input(document, &env, choices)?, &env));
-        let (graph, space) = graph.map_err(|error| error.seen_from(self.caller()))?;
+        let seen = |error: yaml::Error| error.seen_from(self.caller());
+        let env = values.env(document).map_err(seen)?;
+        let input = input(document, &env, choices).map_err(seen)?;
+        let edits = self.edits_for(choices);
+        anyhow::ensure!(edits.len() <= MAX_EDITS, "a preset holds at most 1,000 edits");
+        let expand::Expanded { graph, space, sites, reached } =
+            expand::expand(document, &self.own, self.caller(), input, &env, &edits)?;
+        let idle = self.edits.iter().zip(reached).filter(|(_, has_reached)| !has_reached);
+        let idle_edits = idle.map(|(edit, _)| edit.clone()).collect();
         let (graph, toggles) = graph.toggled(values.toggles).map_err(|message| self.caller().error(message))?;
         // A knob's option may bring a recipe of its own, as a search does.
         let own_recipe = values.knobs.iter().filter_map(Knob::meaning).find(|meaning| meaning.get("train").is_some());
         let recipe = recipe(own_recipe.unwrap_or(document))?;
-        Ok(Expansion { graph, knobs: values.knobs, toggles, classes: values.classes, recipe, space })
+        Ok(Expansion { graph, knobs: values.knobs, toggles, classes: values.classes, recipe, space, sites, idle_edits })
     }
 
     /// One file that gives this preset with `choices` as its defaults, and needs no other file of the user's.
@@ -179,6 +229,8 @@ impl Preset {
                 document = document.replacing("mini", Some(mini.replacing("set", Some(set.replacing(key, None)))));
             }
         }
+        let edits: Vec<Yaml> = self.edits_for(choices).iter().map(Edit::to_yaml).collect();
+        document = document.replacing("edits", (!edits.is_empty()).then(|| Yaml::made(Value::List(edits))));
         document::in_order(&document).to_text()
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::document::{KEYS, MINI_KEYS};
 use super::expand::{COMMON_KEYS, STRUCTURES};
-use super::{blocks, knobs, leaves};
+use super::{Kind, blocks, edit, knobs, leaves};
 use crate::run::Setting;
 
 fn reference(name: &str) -> Value {
@@ -42,8 +42,12 @@ fn top_level(key: &str) -> Value {
         "knobs" => named(object(knobs::KEYS, |_| json!(true))),
         "set" => json!({ "type": "object" }),
         "blocks" => named(
-            json!({ "if": { "type": "array" }, "then": reference("layers"), "else": object(["about", "args", "let", "layers"], argument) }),
+            json!({ "if": { "type": "array" }, "then": reference("layers"), "else": object(blocks::KEYS, argument) }),
         ),
+        "edits" => {
+            let keys = edit::VERBS.iter().flat_map(|(verb, keys)| [verb].into_iter().chain(*keys)).copied();
+            json!({ "type": "array", "items": object(keys, |_| json!(true)) })
+        }
         "train" => object(Setting::KEYS, |key| json!({ "examples": Setting::choices(key) })),
         "mini" => object(MINI_KEYS, top_level),
         _ => argument(key),
@@ -56,10 +60,10 @@ pub fn schema() -> Value {
         .map(|(kind, _, keys)| (kind, keys))
         .chain(STRUCTURES)
         .map(|(kind, keys)| (kind.to_owned(), with_common(keys, argument)));
-    let shared = blocks::shared().map(|(name, about, keys)| {
-        let mut block = with_common(&keys, |_| json!(true));
-        block["description"] = about.into();
-        (name.to_owned(), block)
+    let shared = blocks::shared().iter().map(|definition| {
+        let mut block = with_common(&Kind::Block(definition.clone()).keys(), |_| json!(true));
+        block["description"] = definition.info.about.clone().into();
+        (definition.name.clone(), block)
     });
     let kinds: Map<String, Value> = built_in.chain(shared).collect();
     let names: Vec<String> = kinds.keys().cloned().collect();

@@ -23,6 +23,17 @@ pub struct Traits {
     /// The knobs, the input, the classes and the file of first weights.
     pub values: Overrides,
     pub data: String,
+    /// A few words for each unsaved edit to its layers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub edits: Vec<String>,
+}
+
+/// The latest comes first, since it is what sets a run apart from the one before.
+fn edits_label(edits: &[String]) -> String {
+    match edits {
+        [earlier @ .., last] if earlier.len() > 2 => format!("{last}, {} earlier edits", earlier.len()),
+        _ => edits.iter().rev().join(", "),
+    }
 }
 
 /// Which row a run may share, as far as what was asked for decides it.
@@ -47,6 +58,9 @@ pub fn relabel<'a>(runs: impl IntoIterator<Item = &'a mut Run>, beside: Option<&
         let mut parts = Vec::new();
         if names_model {
             parts.push(run.traits.model.clone());
+        }
+        if !run.traits.edits.is_empty() {
+            parts.push(edits_label(&run.traits.edits));
         }
         for (key, value) in values {
             if varied.contains(&(run.traits.model.as_str(), key.as_str())) {

@@ -11,7 +11,7 @@ use super::latest::Latest;
 use super::{Runtime, found, open_lesson};
 use crate::app::{Action, Event, Memento, State, View};
 use crate::disk;
-use crate::model::{DEFAULT_MODEL, Model, RunSpec};
+use crate::model::{DEFAULT_MODEL, Model, Origin, RunSpec};
 use crate::run::Status;
 use crate::store::{Liveness, Manifest, StateFolder, find_runs, list_runs};
 use crate::text;
@@ -23,6 +23,10 @@ fn memento_file(state: &StateFolder) -> PathBuf {
     state.path.join("explorer.json")
 }
 
+fn read_memento(state: &StateFolder) -> Option<Memento> {
+    serde_json::from_slice(&fs::read(memento_file(state)).ok()?).ok()
+}
+
 fn age(path: &Path) -> Option<Duration> {
     Some(path.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default())
 }
@@ -31,6 +35,8 @@ fn age(path: &Path) -> Option<Duration> {
 #[derive(Default)]
 pub struct Comeback {
     memento: Option<Memento>,
+    /// Networks with unsaved edits, apart from the memento's own.
+    shelved: Vec<RunSpec<Origin>>,
     /// Each kept run's folder, and where it stands.
     runs: Vec<(PathBuf, Status)>,
     is_fresh: bool,
@@ -49,7 +55,7 @@ impl Comeback {
     /// The explorer as it was left, unless a command has since left runs unfinished in the state folder.
     pub fn find(state: &StateFolder) -> Self {
         let file = memento_file(state);
-        let memento: Option<Memento> = fs::read(&file).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        let memento = read_memento(state);
         let folders = memento.as_ref().map(Memento::folders).unwrap_or_default();
         let planned = folders.iter().filter(|folder| !folder.exists()).filter_map(|folder| folder.parent());
         for root in planned.unique() {
@@ -63,15 +69,22 @@ impl Comeback {
         if let Some(root) = latest.filter(|root| is_other(root) && is_newer(root)) {
             let others = statuses(find_runs(&root).unwrap_or_default());
             if others.iter().any(|(_, status)| !status.is_over()) {
-                return Self { memento: None, runs: others, is_fresh: true };
+                let shelved = memento.iter().flat_map(Memento::unsaved).cloned().collect();
+                return Self { memento: None, shelved, runs: others, is_fresh: true };
             }
         }
-        Self { memento, runs, is_fresh: age(&file).is_some_and(|age| age < FRESH) }
+        let shelved = memento.as_ref().map(|memento| memento.shelved.clone()).unwrap_or_default();
+        Self { memento, shelved, runs, is_fresh: age(&file).is_some_and(|age| age < FRESH) }
     }
 
     /// For the first screen.
     fn offer(&self) -> Option<String> {
         let unfinished = self.runs.iter().filter(|(_, status)| !status.is_over()).count();
+        let edited = self.memento.as_ref().filter(|memento| memento.is_unsaved && self.is_fresh && unfinished == 0);
+        if let Some(memento) = edited {
+            let name = text::plain(&memento.shown.model.name);
+            return Some(format!("`cnn-tui --continue` brings back the unsaved edits to {name}"));
+        }
         let runs = match (unfinished, self.runs.len()) {
             (0, 0) => return None,
             (0, finished) if self.is_fresh => text::counted(finished, "finished run"),
@@ -95,6 +108,7 @@ impl Comeback {
             None => State::new(RunSpec::new(Model::open(DEFAULT_MODEL, None)?))?,
         };
         state.take_over(runs);
+        state.shelve(self.shelved.into_iter().filter_map(|spec| spec.open().ok()));
         let Some(memento) = self.memento else {
             state.perform(Action::View { view: View::Runs });
             return Ok(state);
@@ -109,6 +123,10 @@ impl Comeback {
     }
 }
 
+fn has_work(state: &State) -> bool {
+    state.has_kept_runs() || state.has_unsaved_edits()
+}
+
 /// Writes the explorer's place down as it changes, so that even a kill leaves it.
 pub(super) struct Diary {
     folder: StateFolder,
@@ -117,11 +135,19 @@ pub(super) struct Diary {
     written: Option<Memento>,
     /// The memento on the disk is this explorer's own, from now or from before it was continued.
     is_own: bool,
+    /// The one that it replaced, if that was another explorer's.
+    earlier: Option<Memento>,
 }
 
 impl Diary {
     fn write(&mut self, state: &State) {
-        let memento = state.memento();
+        if !self.is_own {
+            self.earlier = read_memento(&self.folder);
+        }
+        let mut memento = state.memento();
+        if let Some(earlier) = &self.earlier {
+            memento.inherit(earlier);
+        }
         if self.written.as_ref() != Some(&memento) {
             self.is_own = true;
             self.written = Some(memento.clone());
@@ -129,9 +155,10 @@ impl Diary {
         }
     }
 
-    /// A look at some network does not bury the runs that an earlier explorer left.
+    /// A look at some network does not bury the work that an earlier explorer left.
     pub(super) fn close(mut self, state: &State) {
-        if self.is_own || state.has_kept_runs() || Comeback::find(&self.folder).runs.is_empty() {
+        let has_nothing = |found: Comeback| found.runs.is_empty() && !found.memento.is_some_and(|old| old.is_unsaved);
+        if self.is_own || has_work(state) || has_nothing(Comeback::find(&self.folder)) {
             self.write(state);
         }
         self.writer.finish();
@@ -158,12 +185,12 @@ impl Runtime {
                 let _ = disk::write_json(&memento_file(&place), &memento);
             }
         });
-        self.diary = Some(Diary { folder, writer, written: None, is_own: is_continued });
+        self.diary = Some(Diary { folder, writer, written: None, is_own: is_continued, earlier: None });
     }
 
-    /// Notes the explorer's place, once it has runs worth coming back to.
+    /// Notes the explorer's place, once it has runs or edits worth coming back to.
     pub fn remember(&mut self, state: &State) {
-        if let Some(diary) = self.diary.as_mut().filter(|_| state.has_kept_runs()) {
+        if let Some(diary) = self.diary.as_mut().filter(|diary| diary.is_own || has_work(state)) {
             diary.write(state);
         }
     }

@@ -6,13 +6,14 @@ use anyhow::{Context, Result};
 
 use super::Runtime;
 use crate::app::{Event, Output};
-use crate::disk::write_bytes;
+use crate::disk::{check_writable, write_bytes};
 use crate::formats::onnx::is_onnx;
 use crate::model::{ExportFormat, Model};
 use crate::report::figure;
 use crate::run::{RunEvent, RunId};
 use crate::schedule::Submission;
 use crate::store::outputs::{self, Kind, Outputs};
+use crate::yaml::File;
 use crate::{preset, text};
 
 /// No shell has seen a path that was typed in the explorer.
@@ -31,7 +32,9 @@ pub fn editable_copy(model: &Model) -> Result<PathBuf> {
         return Ok(own);
     }
     let path = PathBuf::from(format!("my-{}.yaml", model.name.replace(['/', '\\', ':'], "-")));
-    if !path.exists() {
+    if !path.exists() && !model.edits().is_empty() {
+        write_bytes(&path, model.to_saved_text(&Default::default(), &path)?)?;
+    } else if !path.exists() {
         // A preset that only extends another has no layers to edit, so it is written out in full.
         let as_written = preset::built_in_file(&model.location)
             .map(|file| file.text.clone())
@@ -58,10 +61,17 @@ impl Runtime {
 
     pub(super) fn write(&mut self, path: PathBuf, output: Output, mut guard: Outputs) {
         let name = text::plain(&path.to_string_lossy()).into_owned();
-        if let Err(error) = check(&mut guard, &path, &output) {
+        let own = match &output {
+            Output::Network(model, _, ExportFormat::Yaml) if model.is_preset_at(&path) => Some(model.clone()),
+            _ => None,
+        };
+        if let Err(error) = if own.is_some() { check_writable(&path) } else { check(&mut guard, &path, &output) } {
             return self.complain(&error);
         }
-        if path.is_file() && self.spared.replace(path.clone()).as_ref() != Some(&path) {
+        // Saving over the preset's own file loses nothing, unless that has changed since it was read.
+        let is_as_read =
+            own.as_ref().is_some_and(|model| File::read(&path).is_ok_and(|file| model.text() == Some(&file.text)));
+        if path.is_file() && !is_as_read && self.spared.replace(path.clone()).as_ref() != Some(&path) {
             return self
                 .complain(&anyhow::anyhow!("{name} is there already; give the same command again to replace it"));
         }
@@ -72,7 +82,7 @@ impl Runtime {
         };
         let state = self.state_folder.clone();
         self.writers.retain(|writer| !writer.is_finished());
-        self.writers.push(self.mail.later(move |_| {
+        self.writers.push(self.mail.later(move |mail| {
             let state = state.as_ref();
             let replace = |format, bytes: &[u8]| {
                 outputs::replace(&path, Kind::Network(format), state, || write_bytes(&path, bytes))
@@ -82,6 +92,14 @@ impl Runtime {
                 Output::Table(text) => write_bytes(&path, text)?,
                 Output::Figure(svg) => write_bytes(&path, figure::encoded(svg, &path)?)?,
                 Output::Preset(text) => said.extend(replace(ExportFormat::Yaml, text.as_bytes())?),
+                Output::Network(model, network, ExportFormat::Yaml) if own.is_some() || !model.edits().is_empty() => {
+                    let text = model.to_saved_text(&network.choices, &path)?;
+                    if own.is_some() {
+                        mail.send(Event::Saving(model.clone(), text.clone()));
+                    }
+                    said.extend(replace(ExportFormat::Yaml, text.as_bytes())?);
+                    mail.send(Event::Saved(model));
+                }
                 Output::Network(model, network, format) => {
                     let (bytes, note) = model.export(&network, format)?;
                     said.extend(note);

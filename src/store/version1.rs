@@ -73,6 +73,7 @@ pub(super) fn migrate(json: serde_json::Value, folder: &Path) -> Result<Manifest
         traits: written.traits(),
         contents: written.contents(folder),
         model: Origin {
+            edits: Vec::new(),
             name: written.model,
             layers: ModelSource::File(written.model_file.unwrap_or_else(|| PRESET.into())),
             weights: written.initial_weights.map_or(WeightsSource::Seed, WeightsSource::File),
@@ -101,6 +102,7 @@ impl Written {
             }
         }
         Traits {
+            edits: Vec::new(),
             model: self.traits.model.clone(),
             is_mini: self.traits.model != self.model,
             toggles,

@@ -6,16 +6,22 @@ use ratatui::layout::{Layout, Position, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Clear, Widget};
 
-use super::look::{BOLD, FAINT, PLAIN};
-use super::pane::{clip, frame, highlight, placeholder, put, put_all, scrollbar, window, with_keys, wrapped};
+use super::look::{ACCENT, BAD, BOLD, FAINT, PLAIN};
+use super::pane::{
+    clip, clip_start, frame, highlight, labelled, placeholder, put, put_all, scrollbar, window, with_keys, wrapped,
+};
 use super::{catalogue, footer, help};
-use crate::app::{Lesson, Opening, OptionRow, Popup, State};
+use crate::app::{InsertMenu, Lesson, Opening, OptionRow, Popup, Refusal, State};
+use crate::preset::{Kind, Offer};
 use crate::report::layers::Column;
 use crate::report::numbers::duration;
 use crate::report::table::{Align, padded};
 
 /// Gives the cursor's place while something is being typed.
 pub fn draw(state: &State, body: Rect, buffer: &mut Buffer) -> Option<Position> {
+    if let Some(refusal) = &state.draft.refusal {
+        draw_refusal(refusal, body, buffer);
+    }
     let mut open = |title: &str, keys: &str, width: u16, height: u16| {
         let area = body.centered(Length(width), Length(height));
         Clear.render(area, buffer);
@@ -33,7 +39,7 @@ pub fn draw(state: &State, body: Rect, buffer: &mut Buffer) -> Option<Position> 
             );
             let [field, list] = Layout::vertical([Length(1), Fill(1)]).areas(inner);
             match &Popup::choices(input.value())[..] {
-                [] => placeholder("no preset matches; `enter` opens it as a file", list, buffer),
+                [] => placeholder("no preset matches; `enter` opens it as a block or a file", list, buffer),
                 choices => catalogue::draw_list(choices, *selected, state.numbers, list, buffer),
             }
             return Some(footer::draw_input("> ", input, field, buffer));
@@ -41,6 +47,20 @@ pub fn draw(state: &State, body: Rect, buffer: &mut Buffer) -> Option<Position> 
         Popup::Options { selected, .. } => {
             let rows = state.option_rows();
             options(&rows, *selected, open("Options", "← → change, enter types", 56, rows.len() as u16 + 7), buffer);
+        }
+        Popup::Change(menu) => {
+            // At the side, so that the tree and the counts that follow each step stay in sight.
+            let [_, side] = Layout::horizontal([Fill(1), Length(46)]).areas(body);
+            let [area, _] = Layout::vertical([Length(menu.rows.len() as u16 + 5), Fill(1)]).areas(side);
+            Clear.render(area, buffer);
+            let title = format!("Change {}", clip_start(&menu.layer, 20));
+            options(&menu.rows, menu.selected, frame(&title, "esc closes", true, area, buffer), buffer);
+        }
+        Popup::Insert(menu) => {
+            let inner = open(&format!("Insert after {}", menu.after), "esc closes", 96, 30);
+            let [field, list] = Layout::vertical([Length(1), Fill(1)]).areas(inner);
+            offers(menu, list, buffer);
+            return Some(footer::draw_input("> ", &menu.input, field, buffer));
         }
         Popup::Columns { selected } => {
             let inner = open("Columns", "space shows, s sorts", 62, Column::ALL.len() as u16 + 2);
@@ -86,12 +106,47 @@ pub fn draw(state: &State, body: Rect, buffer: &mut Buffer) -> Option<Position> 
     None
 }
 
+/// At the foot of the panes, which leaves the network in sight.
+fn draw_refusal(refusal: &Refusal, body: Rect, buffer: &mut Buffer) {
+    let width = body.width.saturating_sub(4);
+    let mut lines = wrapped(&refusal.reason, width, BAD);
+    if let Some(fix) = &refusal.fix {
+        lines.extend(labelled(Span::styled("enter ", ACCENT), &format!("fixes it: {}", fix.about), width, PLAIN));
+    }
+    let [_, area] = Layout::vertical([Fill(1), Length(lines.len().min(12) as u16 + 2)]).areas(body);
+    Clear.render(area, buffer);
+    let inner = frame(&format!("This does not fit: {}", refusal.label), "esc drops it", true, area, buffer);
+    put_all(lines, inner, buffer);
+}
+
+fn offers(menu: &InsertMenu, inner: Rect, buffer: &mut Buffer) {
+    const NAME: usize = 24;
+    let choices = menu.choices();
+    let Some(chosen) = choices.get(menu.selected) else {
+        return placeholder("no layer or block matches", inner, buffer);
+    };
+    let [list, about] = Layout::vertical([Fill(1), Length(3)]).spacing(1).areas(inner);
+    let line = |offer: &&Offer| {
+        let style = if matches!(offer.kind, Kind::Block(_)) { BOLD } else { PLAIN };
+        let name = padded(&clip(&crate::text::plain(offer.kind.name()), NAME - 1), NAME, Align::Left);
+        let about = clip(offer.about.trim_end_matches('.'), usize::from(list.width).saturating_sub(NAME));
+        Line::from(vec![Span::styled(name, style), Span::styled(about, FAINT)])
+    };
+    let shown = window(menu.selected, choices.len(), list.height);
+    put_all(choices[shown.clone()].iter().map(line), list, buffer);
+    highlight(list, menu.selected.saturating_sub(shown.start), true, buffer);
+    scrollbar(&shown, choices.len(), list, buffer);
+    let command = crate::text::plain(&format!("{} {}", chosen.kind.name(), menu.values(chosen))).into_owned();
+    let command = Line::styled(clip(&command, about.width.into()), ACCENT);
+    put_all([command].into_iter().chain(wrapped(&chosen.about, about.width, FAINT)), about, buffer);
+}
+
 fn options(rows: &[OptionRow], selected: usize, inner: Rect, buffer: &mut Buffer) {
     let [list, about] = Layout::vertical([Fill(1), Length(3)]).areas(inner);
     let mut lines = Vec::new();
     let mut chosen = 0;
     for (index, row) in rows.iter().enumerate() {
-        if index == 0 || row.section != rows[index - 1].section {
+        if !row.section.is_empty() && (index == 0 || row.section != rows[index - 1].section) {
             lines.push(Line::styled(row.section, BOLD));
         }
         let value = clip(&crate::text::plain(&row.value), usize::from(list.width).saturating_sub(24));

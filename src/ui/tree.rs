@@ -51,6 +51,14 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
         put(Line::styled(figures.trim_start(), style).right_aligned(), inner, nth, buffer);
         put(label(state, row, room, has_shapes), inner, nth, buffer);
     }
+    if let Some(marked) = state.marked() {
+        for (nth, row) in outline.rows[shown.clone()].iter().enumerate() {
+            let nodes = state.graph().nodes_of(row.item);
+            if marked.start <= nodes.start && nodes.end <= marked.end {
+                highlight(inner, nth, is_focused, buffer);
+            }
+        }
+    }
     highlight(inner, selected - shown.start, is_focused, buffer);
     scrollbar(&shown, outline.rows.len(), inner, buffer);
 }

@@ -2,16 +2,18 @@
 
 mod error;
 mod parse;
+mod patch;
 mod write;
 
 use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::Context;
 pub use error::{Error, Result};
 use indexmap::IndexMap;
+pub use patch::Patch;
 pub use write::quoted;
 
 use crate::text;
@@ -79,9 +81,24 @@ pub struct Entry {
     pub value: Yaml,
 }
 
-static EMPTY: std::sync::LazyLock<Map> = std::sync::LazyLock::new(Map::new);
+static EMPTY: LazyLock<Map> = LazyLock::new(Map::new);
+static NO_FILE: LazyLock<Arc<File>> = LazyLock::new(|| File::built_in("edit", ""));
 
 impl Yaml {
+    /// A value that is in no file.
+    pub fn made(value: Value) -> Self {
+        Self { place: Place { file: NO_FILE.clone(), chars: 0..0 }, value: Arc::new(value) }
+    }
+
+    pub fn word(text: &str) -> Self {
+        Self::made(Value::Scalar(text.to_owned()))
+    }
+
+    pub fn pairs<'a>(pairs: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
+        let entry = |(key, value): (&str, Self)| (key.to_owned(), Entry { key: value.place.clone(), value });
+        Self::made(Value::Map(pairs.into_iter().map(entry).collect()))
+    }
+
     /// A value that no one wrote, standing at this one's place.
     pub fn with(&self, value: Value) -> Self {
         Self { place: self.place.clone(), value: Arc::new(value) }
@@ -99,8 +116,16 @@ impl Yaml {
         if let Value::Map(map) = &*self.value { Some(map) } else { None }
     }
 
+    /// A map's keys and values; none for anything else.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &Self)> {
+        self.as_map().into_iter().flatten().map(|(key, entry)| (key.as_str(), &entry.value))
+    }
+
     pub fn get(&self, key: &str) -> Option<&Self> {
-        let value = &self.as_map()?.get(key)?.value;
+        let map = self.as_map()?;
+        // A layer has a few keys and is asked for many, which is quicker done without hashing.
+        let entry = if map.len() <= 16 { map.iter().find(|(own, _)| *own == key)?.1 } else { map.get(key)? };
+        let value = &entry.value;
         (!matches!(*value.value, Value::Null)).then_some(value)
     }
 
@@ -141,7 +166,8 @@ impl Yaml {
 
     /// The pairs under `key`; none if it is absent.
     pub fn section(&self, key: &str) -> Result<&Map> {
-        self.get(key).map_or(Ok(&EMPTY), |value| value.map(&format!("`{key}`")))
+        let Some(value) = self.get(key) else { return Ok(&EMPTY) };
+        value.as_map().map_or_else(|| value.map(&format!("`{key}`")), Ok)
     }
 
     /// Refuses any key that is not `known`. Keys that start with `x-` are the user's own, to hold anchors.
@@ -161,6 +187,11 @@ impl Yaml {
             Value::List(items) => items.iter().find_map(|item| item.find(word)),
             Value::Map(map) => map.values().find_map(|entry| entry.value.find(word)),
         }
+    }
+
+    /// This map with the keys of `top` set as they are there.
+    pub fn overlaid(&self, top: &Self) -> Self {
+        top.entries().fold(self.clone(), |map, (key, value)| map.replacing(key, Some(value.clone())))
     }
 
     /// This map with `key` set to `value`, or taken out.

@@ -22,13 +22,22 @@ struct Reader<'a> {
     file: &'a Arc<File>,
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Measured>,
+    letters: Vec<char>,
+    /// Where the latest list or map ended.
+    closing: usize,
 }
 
 impl Yaml {
     pub fn parse(file: &Arc<File>) -> Result<Self> {
         // Text copied from a web page or a slide has non-breaking spaces, which nobody can see.
         let text = file.text.replace('\u{a0}', " ");
-        let mut reader = Reader { file, parser: Parser::new_from_str(&text), anchors: HashMap::new() };
+        let mut reader = Reader {
+            file,
+            parser: Parser::new_from_str(&text),
+            anchors: HashMap::new(),
+            letters: text.chars().collect(),
+            closing: 0,
+        };
         let mut document: Option<Self> = None;
         loop {
             match reader.next()? {
@@ -86,16 +95,23 @@ impl<'a> Reader<'a> {
             }
             Event::Scalar(text, _, anchor, _) => (Value::Scalar(text.into_owned()), anchor),
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
+                let is_bracketed = matches!(self.letters.get(place.chars.start), Some('[' | '{'));
                 while let Some(child) = self.value(level + 1)? {
                     children.push(child);
                 }
                 if let Some(last) = children.last() {
                     place.chars.end = place.chars.end.max(last.yaml.place.chars.end);
                 }
+                if is_bracketed {
+                    place.chars.end = place.chars.end.max(self.closing + 1);
+                }
                 let items: Vec<Yaml> = children.iter().map(|child| child.yaml.clone()).collect();
                 (if matches!(event, Event::SequenceStart(..)) { Value::List(items) } else { pair_up(&items)? }, anchor)
             }
-            _ => return Ok(None),
+            _ => {
+                self.closing = place.chars.start;
+                return Ok(None);
+            }
         };
         let values = 1 + children.iter().map(|child| child.values).sum::<usize>();
         let depth = 1 + children.iter().map(|child| child.depth).max().unwrap_or(0);

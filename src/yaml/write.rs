@@ -35,20 +35,23 @@ impl Yaml {
         match &*self.value {
             Value::Map(map) if !map.is_empty() => {
                 let entry = |(key, value): (&String, &Self)| match value.short(indent + key.len()) {
-                    Some(flow) if !(top && key == "layers") => vec![format!("{}: {flow}", quoted(key))],
+                    Some(flow) if !(top && matches!(key.as_str(), "layers" | "edits")) => {
+                        vec![format!("{}: {flow}", quoted(key))]
+                    }
                     _ => std::iter::once(format!("{}:", quoted(key))).chain(nested(value)).collect(),
                 };
                 map.iter().map(|(key, entry)| (key, &entry.value)).flat_map(entry).collect()
             }
             Value::List(items) if !items.is_empty() => {
-                let item = |item: &Self| match item.short(indent).filter(|_| item.as_map().is_none()) {
-                    Some(flow) => vec![format!("- {flow}")],
-                    None => {
-                        let mut lines = nested(item).collect_vec();
-                        lines[0].replace_range(..1, "-");
-                        lines
-                    }
-                };
+                let item =
+                    |item: &Self| match item.short(indent).filter(|_| item.as_map().is_none_or(|map| map.len() > 1)) {
+                        Some(flow) => vec![format!("- {flow}")],
+                        None => {
+                            let mut lines = nested(item).collect_vec();
+                            lines[0].replace_range(..1, "-");
+                            lines
+                        }
+                    };
                 items.iter().flat_map(item).collect()
             }
             _ => vec![self.flow()],

@@ -1,5 +1,6 @@
 //! The product as its users meet it. One binary, so that it links once.
 
+mod building;
 mod catalogue;
 mod commands;
 mod common;

@@ -190,7 +190,7 @@ fn two_files_of_one_name_are_two_runs() {
     scratch.write("a/net.yaml", NET).write("b/net.yaml", NET.replace("out: 4", "out: 9"));
     let mut pty = explore(&scratch, "a/net.yaml");
     pty.expect("step 400/400  in").press(":open b/net.yaml\r", "›2 baseline, version 2").expect("step 400/400  in");
-    pty.press(":save x.onnx\r", "wrote x.onnx").press(":save b/net.yaml\r", "what the network is read from");
+    pty.press(":save x.onnx\r", "wrote x.onnx").press(":save a/net.yaml\r", "a/net.yaml is there already");
     assert_eq!(scratch.json("summary x.onnx")["macs"], scratch.json("summary b/net.yaml")["macs"]);
 }
 
@@ -325,4 +325,49 @@ fn quitting_leaves_no_answer_for_the_shell() {
     pty.expect("step 1/1  in").press("4", "▀").expect_sent("\x1b[5n");
     pty.send(&format!("q{KITTY}"));
     pty.expect_sent("\x1b[?1049l").press("ls\r", "got [ls]");
+}
+
+#[test]
+fn an_edit_trains_beside_the_baseline_comes_back_after_a_kill_and_saves_into_its_file() {
+    let scratch = Scratch::new();
+    let text = "# Mine\ninput: [1, 8, 8]\nlayers:\n  - conv: {out: 4, kernel: 3}  # first\n  - classifier: 10\n";
+    scratch.write("net.yaml", text);
+    let mut pty = explore(&scratch, "net.yaml --steps 1000000 --threads 1 --out runs");
+    pty.expect(" 90 params").press("j>", "130 params").expect("2 conv1 out=6");
+    pty.press("Orelu\r", "3 relu1 added, conv1 out=6");
+    let memento = scratch.state_home().join("cnn-tui/explorer.json");
+    let has_all = || std::fs::read_to_string(&memento).is_ok_and(|text| text.contains("run-003"));
+    eventually(|| "the explorer's place".into(), has_all);
+    pty.signal(Signal::KILL);
+    pty.status();
+
+    let mut pty = explore(&scratch, "--continue");
+    pty.expect("net, edited").expect("130 params").expect("paused");
+    pty.press(":save net.yaml\r", "wrote net.yaml").expect("net  1×8×8");
+    assert_eq!(scratch.read("net.yaml"), text.replace("4, kernel: 3}  # first", "6, kernel: 3}  # first\n  - relu"));
+    pty.send("q");
+    pty.status();
+
+    // The folder has all that the run needs, whatever becomes of the file.
+    scratch.write("net.yaml", "");
+    scratch.run("train --resume runs/run-003 --steps 1");
+    assert_eq!(scratch.json("summary runs/run-003/preset.yaml")["params"], 130);
+    assert!(scratch.run("runs runs").contains("relu1 added, conv1 out=6"));
+}
+
+#[test]
+fn unsaved_edits_are_not_buried_by_later_explorers() {
+    let scratch = Scratch::new();
+    let session = |line: &str, steps: &[(&str, &str)]| {
+        let mut pty = explore(&scratch, line);
+        for (keys, then) in steps {
+            pty.press(keys, then);
+        }
+        pty.send("q");
+        assert_eq!(pty.status(), 0);
+    };
+    session("lenet5 --steps 1", &[("", "61,706"), ("/fc2\rZ", "51,902")]);
+    session("tiny-cnn --steps 1", &[("", "unsaved edits to lenet5")]);
+    session("mini-resnet --steps 1", &[("", "215,216"), ("/stage1.4\rZ", "214,032")]);
+    session("--continue", &[("", "214,032"), ("U", "215,216"), ("U", "51,902")]);
 }

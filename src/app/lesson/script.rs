@@ -150,7 +150,9 @@ impl State {
 
     fn go_back(&mut self, bookmark: &Bookmark) -> Result<()> {
         if !self.bench.shown.spec.is_same(&bookmark.spec) {
-            self.bench.shown = Shown::new(bookmark.spec.clone(), &self.bench.data)?;
+            let shown = Shown::new(bookmark.spec.clone(), &self.bench.data)?;
+            self.shelve_for(&bookmark.spec.model);
+            self.bench.shown = shown;
             self.bench.edited_copy = None;
             self.bench.fault = None;
             self.effects.push(Effect::Watch(bookmark.spec.model.paths()));
