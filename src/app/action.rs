@@ -25,6 +25,8 @@ pub enum Action {
         #[arg(value_parser = ["residual", "bn", "zero_init", "dropout"])]
         toggle: String,
     },
+    /// Freeze the selected part, or thaw it; on the whole network, every layer but the last
+    Freeze,
     /// Go back to the network and settings as they were opened
     Baseline,
     /// List the knobs and training settings, to change them
@@ -92,6 +94,8 @@ pub enum Action {
 
     /// Look at your own photo, or in the lab, convolve it; with no file, go back to the built-in ones
     Image { file: Option<PathBuf> },
+    /// Show Grad-CAM for this class, by name or number; with none, for the likeliest
+    Class { name: Vec<String> },
     /// Name the classes from a file
     Labels { file: PathBuf },
     /// Set the lab's kernel, by name or as its values
@@ -154,6 +158,8 @@ pub enum Action {
     Step { direction: Direction },
     #[command(hide = true)]
     NextImage { backward: Option<String> },
+    #[command(hide = true)]
+    NextClass { backward: Option<String> },
     #[command(hide = true)]
     Unfocus,
     #[command(hide = true)]

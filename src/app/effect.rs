@@ -8,6 +8,7 @@ use crossterm::event::KeyEvent;
 use super::{Inquiry, Lesson};
 use crate::graph::Graph;
 use crate::model::{DataShape, ExportFormat, Model, Named, Network, Resolved, RunSpec};
+use crate::report::inside::Sheet;
 use crate::run::{Inspection, Memory, Planes, Run, RunEvent, RunId, Settings};
 use crate::schedule::Submission;
 use crate::store::outputs::Outputs;
@@ -60,6 +61,7 @@ pub enum Output {
     Preset(String),
     /// As SVG, whatever the file's format.
     Figure(String),
+    Picture(Arc<Inspection>, Sheet),
     Network(Arc<Model>, Box<Network>, ExportFormat),
     Weights {
         id: RunId,

@@ -10,6 +10,7 @@ use super::{Effect, ListedRun, Output, Pane, State, View};
 use crate::model::ExportFormat;
 use crate::report::evaluation::Matrix;
 use crate::report::figure::Framing;
+use crate::report::inside::{Sheet, evidence_table};
 use crate::report::layers::{Cells, Column};
 use crate::report::numbers::Numbers;
 use crate::report::table::Table;
@@ -60,6 +61,10 @@ impl State {
     }
 
     pub(super) fn save(&mut self, file: PathBuf, block: Option<&str>) -> Result<()> {
+        if self.focus.view == View::Inside && block.is_none() && extension(&file) == "png" {
+            self.write(file.clone(), self.export_inside(&file)?);
+            return Ok(());
+        }
         if figure::is_png(&file).is_ok() {
             self.write(file, self.diagram(block)?);
             return Ok(());
@@ -91,6 +96,9 @@ impl State {
     /// A file that suits the pane in focus.
     pub(super) fn export_name(&self) -> &'static str {
         match self.focus.pane {
+            Pane::Maps => "maps.png",
+            Pane::Filters => "filters.png",
+            _ if self.focus.view == View::Inside => "grad-cam.png",
             Pane::Runs => "runs.md",
             Pane::Tree | Pane::Table | Pane::Readings => "layers.csv",
             Pane::Confusion => "confusion.svg",
@@ -109,9 +117,10 @@ impl State {
             _ => bail!("end the name with .svg or .png for a figure, .csv for numbers, or .md or .tex for a table"),
         };
         let is_chart = !matches!(self.focus.pane, Pane::Tree | Pane::Table | Pane::Diagram | Pane::Confusion);
-        let may_be_framed = is_chart && format == Format::Figure;
+        let may_be_framed = is_chart && self.focus.view != View::Inside && format == Format::Figure;
         ensure!(may_be_framed || *framing == Framing::default(), "a size, a title and limits are for a chart's figure");
         let output = match self.focus.pane {
+            _ if self.focus.view == View::Inside => self.export_inside(&file)?,
             Pane::Tree if self.focus.view == View::Diagnose => self.export_runs(format, framing)?,
             Pane::Tree | Pane::Table if self.focus.view == View::Network => self.export_layers(format)?,
             Pane::Diagram => self.export_layers(format)?,
@@ -184,6 +193,20 @@ impl State {
         let numbers = if format == Format::Csv { Numbers::Bare } else { self.numbers };
         let cells = Cells { graph, fields: &graph.fields(), numbers };
         Ok(format.written(&summary::table(cells, &(1..graph.nodes.len()).collect_vec(), Column::value_variants())))
+    }
+
+    fn export_inside(&self, file: &Path) -> Result<Output> {
+        let Some(Ok(found)) = &self.inspector.found else { bail!("there is no picture to export yet") };
+        let sheet = match self.focus.pane {
+            Pane::Maps => Sheet::Maps,
+            Pane::Filters => Sheet::Filters,
+            _ => Sheet::Evidence,
+        };
+        match (extension(file).as_str(), sheet) {
+            ("png", _) => Ok(Output::Picture(found.clone(), sheet)),
+            ("csv", Sheet::Evidence) => Ok(Output::Table(evidence_table(found).to_csv())),
+            _ => bail!("end the name with .png, or for Grad-CAM's numbers, with .csv"),
+        }
     }
 
     fn export_confusion(&self, format: Format) -> Result<Output> {

@@ -22,6 +22,8 @@ pub struct Inquiry {
     /// Whether the survey must go on through every validation image.
     pub wants_all: bool,
     pub image: usize,
+    /// Whose evidence is shown, in place of the likeliest class's.
+    pub class: Option<usize>,
     pub photo: Option<PathBuf>,
     pub labels: Option<PathBuf>,
 }
@@ -40,6 +42,7 @@ impl Inquiry {
             && self.layer == other.layer
             && self.wants_all == other.wants_all
             && self.image == other.image
+            && self.class == other.class
     }
 }
 
@@ -106,6 +109,7 @@ impl State {
             layer: graph.path_of(selected).to_owned(),
             wants_all: self.focus.view == View::Data,
             image: self.views.inside.image,
+            class: self.views.inside.class,
             photo: self.views.inside.photo.clone().filter(|_| self.focus.view == View::Inside),
             labels: self.inspector.labels.clone(),
         };

@@ -36,6 +36,7 @@ pub const GROUPS: [(&str, &[Binding]); 8] = [
             bind(&[("b", "toggle bn")], "batch norm on or off"),
             bind(&[("z", "toggle zero_init")], "start each residual branch at zero"),
             bind(&[("d", "toggle dropout")], "dropout and stochastic depth on or off"),
+            bind(&[("H", "freeze")], "freeze or thaw the selected part"),
             bind(&[("0", "baseline")], "back to the baseline"),
             bind(&[("a", "ablate")], "run every combination of the toggles").footer("ablate", &[Runs]),
             bind(&[("A", "search")], "search for an architecture").footer("search", &[Search]),
@@ -108,6 +109,8 @@ pub const GROUPS: [(&str, &[Binding]); 8] = [
         &[
             bind(&[(".", "next-image"), (",", "next-image backward")], "next and previous image")
                 .footer("next image", &[Inside]),
+            bind(&[(")", "next-class"), ("(", "next-class backward")], "Grad-CAM for the next and previous class")
+                .footer("class", &[Inside]),
             bind(&[("I", "prompt image")], "use your own picture").footer("your picture", &[Inside, Lab]),
             bind(&[("T", "lesson")], "lessons").footer("lessons", &[Network, Lab]),
             bind(&[("]", "step next"), ("[", "step previous")], "next and previous step of the lesson"),

@@ -8,6 +8,7 @@ mod effect;
 mod files;
 mod focus;
 mod footer;
+mod freezing;
 mod hint;
 mod inspector;
 pub mod keys;

@@ -97,6 +97,7 @@ impl State {
                 self.follow_change();
             }
             Action::Toggle { toggle } => self.toggle(&toggle)?,
+            Action::Freeze => self.freeze()?,
             Action::Baseline => {
                 self.show(self.bench.baseline.clone())?;
                 self.follow_change();
@@ -139,6 +140,8 @@ impl State {
 
             Action::Image { file } => self.use_image(file),
             Action::NextImage { backward } => self.views.inside.next_image(&self.inspector, backward.is_some()),
+            Action::NextClass { backward } => self.views.inside.next_class(&self.inspector, backward.is_some())?,
+            Action::Class { name } => self.views.inside.choose_class(&self.inspector, &name.join(" "))?,
             Action::Labels { file } => self.inspector.labels = Some(file),
             Action::Kernel { values } => self.set_lab(&[("kernel".to_owned(), values.join(" "))])?,
             Action::Lab { pairs } => self.set_lab(&pairs)?,

@@ -44,7 +44,7 @@ impl Graph {
     }
 
     fn has_tensors(&self, id: NodeId) -> bool {
-        !self.tensors_of(id).is_empty()
+        self.nodes[id].cost.params > 0
     }
 
     fn nothing_to_freeze(&self, name: &str, nodes: &[NodeId]) -> String {
@@ -77,8 +77,8 @@ impl Graph {
 
     /// How many of an item's layers with tensors are frozen, and how many it has.
     pub fn count_frozen(&self, frozen: &Frozen, item: Item) -> (usize, usize) {
-        let layers = self.nodes_of(item).filter(|&id| self.has_tensors(id)).collect_vec();
-        (layers.iter().filter(|&&id| frozen.contains(id)).count(), layers.len())
+        let layers = self.nodes_of(item).filter(|&id| self.has_tensors(id));
+        (layers.clone().filter(|&id| frozen.contains(id)).count(), layers.count())
     }
 
     /// The fewest names with which [`frozen`](Self::frozen) gives those layers' tensors again.

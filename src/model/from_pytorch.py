@@ -6,22 +6,18 @@ error that ended it, or the files that the model was made from. python.rs is the
 
 from __future__ import annotations
 
+import importlib
+import inspect
+import io
+import json
+import os
 import sys
-
-# Python puts the current folder first, where a stray torch.py would run unasked.
-sys.path[:] = [folder for folder in sys.path if folder]
-
-import importlib.util  # noqa: E402
-import inspect  # noqa: E402
-import io  # noqa: E402
-import json  # noqa: E402
-import os  # noqa: E402
-import traceback  # noqa: E402
-import types  # noqa: E402
-import warnings  # noqa: E402
-from collections.abc import Callable  # noqa: E402
-from pathlib import Path  # noqa: E402
-from typing import Any  # noqa: E402
+import traceback
+import types
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 # Tried in turn on a model that does not say what it takes.
 USUAL_SIDES = [224, 32, 28, 64, 96, 128, 227, 256, 299, 384, 48, 16]
@@ -84,7 +80,7 @@ def find_builder() -> Callable[..., Any]:
     return (lambda: found) if isinstance(found, torch.nn.Module) else found
 
 
-def build(builder: Callable[..., Any], seed: int, **options: int) -> Any:
+def build(builder: Callable[..., Any], seed: int, **options: int) -> torch.nn.Module:
     torch.manual_seed(seed)
     model = builder(**options)
     if not isinstance(model, torch.nn.Module):
@@ -118,7 +114,7 @@ def without_prefix(tensors: dict[str, Any], names: list[str]) -> dict[str, Any]:
     return tensors
 
 
-def with_checkpoint(model: Any, builder: Callable[..., Any]) -> Any:
+def with_checkpoint(model: torch.nn.Module, builder: Callable[..., Any]) -> torch.nn.Module:
     own = {name: value for name, value in model.state_dict().items() if value.is_floating_point()}
     tensors = without_prefix(read_tensors(request["checkpoint"]), list(own))
     resized = [name for name in own if name in tensors and tensors[name].shape != own[name].shape]
@@ -132,14 +128,14 @@ def with_checkpoint(model: Any, builder: Callable[..., Any]) -> Any:
     return model
 
 
-def random_share(model: Any, builder: Callable[..., Any]) -> float:
+def random_share(model: torch.nn.Module, builder: Callable[..., Any]) -> float:
     """Of its weights, those that another seed changes. The model's own code may have loaded the others."""
     pairs = zip(model.parameters(), build(builder, 1).parameters())  # noqa: B905
     changed = sum(first.numel() for first, second in pairs if not torch.equal(first, second))
     return changed / max(1, sum(each.numel() for each in model.parameters()))
 
 
-def published(model: Any) -> dict[str, Any]:
+def published(model: torch.nn.Module) -> dict[str, Any]:
     """What a library says of the pictures that its model takes, and of its classes."""
     if request["library"] == "timm":
         import timm.data
@@ -164,7 +160,7 @@ def published(model: Any) -> dict[str, Any]:
     return {}
 
 
-def fitting_input(model: Any, own: list[int] | None) -> Any:
+def fitting_input(model: torch.nn.Module, own: list[int] | None) -> torch.Tensor:
     """A picture of the size asked for, else of the model's own, else of the first usual size that goes through."""
     convolutions = [module for module in model.modules() if isinstance(module, torch.nn.Conv2d)]
     channels = [convolutions[0].in_channels] if convolutions else []
@@ -187,7 +183,7 @@ def fitting_input(model: Any, own: list[int] | None) -> Any:
     raise errors[0]
 
 
-def export(model: Any, picture: Any) -> bytes:
+def export(model: torch.nn.Module, picture: torch.Tensor) -> bytes:
     # An exporter leaves out a dropout that is not training.
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
@@ -216,7 +212,9 @@ def field(number: int, payload: bytes) -> bytes:
 
 def sources() -> dict[str, list[str]]:
     """The user's own files that were read, and those that tell the libraries' versions."""
-    files = opened | {vars(module).get("__file__") or "" for module in list(sys.modules.values()) if inspect.ismodule(module)}
+    files = opened | {
+        vars(module).get("__file__") or "" for module in list(sys.modules.values()) if inspect.ismodule(module)
+    }
     homes = (os.path.dirname(request["file"]), os.getcwd()) if request["file"] else ()
     installed = (sys.prefix, sys.base_prefix, os.path.dirname(request["output"]), "/proc", "/sys", "/dev")
     own = []
@@ -264,8 +262,8 @@ try:
 except Misfit as misfit:
     report(error=str(misfit))
 except (Exception, SystemExit) as error:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
     # The user's own lines tell more than a library's, however deep those go.
-    frames = [frame for frame in frames if "-packages/" not in frame.filename]
+    frames = [frame for frame in frames if "-packages/" not in frame.filename and frame.filename[0] != "<"]
     lines = traceback.format_list(frames[-4:]) + traceback.format_exception_only(type(error), error)
     report(error="".join(lines)[:3000].rstrip())

@@ -189,7 +189,7 @@ impl Code {
         }
         request["output"] = json!(output.to_string_lossy());
         request["checkpoint"] = json!(checkpoint.map(|_| tensors.to_string_lossy()));
-        let (own, libraries) = self.run(&python, &request.to_string(), &scratch.path().join("log"), say)?;
+        let (own, libraries) = self.run(&python, &request.to_string(), scratch.path(), say)?;
         cache.store(key, &output, own, libraries)
     }
 
@@ -198,11 +198,15 @@ impl Code {
         &self,
         python: &Path,
         request: &str,
-        log: &Path,
+        scratch: &Path,
         say: &dyn Fn(&str),
     ) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+        // With `-c`, Python would import from the current folder first, where a stray torch.py would run unasked.
+        let script = scratch.join("from_pytorch.py");
+        let log = &scratch.join("log");
+        fs::write(&script, SCRIPT)?;
         let mut command = Command::new(python);
-        command.args(["-c", SCRIPT, request]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(log)?);
+        command.arg(script).arg(request).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(log)?);
         let mut child = command.spawn().map_err(|error| {
             anyhow!("cannot start {}: {error}; set {PYTHON_VARIABLE} to a Python that has PyTorch", python.display())
         })?;

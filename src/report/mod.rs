@@ -8,6 +8,7 @@ pub mod diff;
 pub mod evaluation;
 pub mod explain;
 pub mod figure;
+pub mod inside;
 pub mod lab;
 pub mod layers;
 pub mod numbers;

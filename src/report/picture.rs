@@ -74,6 +74,16 @@ impl Picture {
         Self::from_fn([height, width], |y, x| colour(values[y * width + x] / scale))
     }
 
+    /// A pixel for each of a vector's values. Having no scale of their own, they share one.
+    pub fn of_values(values: &[f32]) -> Self {
+        let columns = (2 * values.len()).isqrt().max(values.len().min(16));
+        let scale = largest(values);
+        let colour = if values.iter().any(|&value| value < 0.0) { signed } else { heat };
+        Self::from_fn([values.len().div_ceil(columns), columns], |y, x| {
+            values.get(y * columns + x).map_or([0.0; 3], |value| colour(value / scale))
+        })
+    }
+
     /// A filter on a colour image is shown in colour; any other, as its kernels side by side.
     pub fn filter(planes: &Planes, most_kernels: usize) -> Self {
         let [inputs, height, width] = planes.shape;

@@ -62,8 +62,18 @@ pub struct Inspection {
     pub is_mini: bool,
     /// The name of the layer that was asked for, if that network lacks it.
     pub layer: Result<SeenLayer, String>,
-    /// Where the evidence for the top class lies, and how that was found.
-    pub evidence: (&'static str, Planes),
+    /// Every class with its probability, the likeliest first.
+    pub ranking: Vec<(usize, f32)>,
+    pub evidence: Evidence,
+}
+
+/// Where in the image the network finds a class.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Evidence {
+    pub class: usize,
+    /// The layer whose Grad-CAM it is. In a network with no feature map, it comes from hiding each part in turn.
+    pub layer: Option<NodeId>,
+    pub map: Planes,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 
 pub use evaluation::{Confusion, Evaluation};
 pub use identity::{Contents, Fingerprint, FirstWeights, Identity, Replan};
-pub use inspection::{Inspection, Planes, Sample, SeenLayer, Survey, Window};
+pub use inspection::{Evidence, Inspection, Planes, Sample, SeenLayer, Survey, Window};
 pub use labels::{RowKey, Traits, relabel};
 pub use metrics::{Architecture, Header, LayerStatistics, Memory, Metrics, Record, Snapshot, Validation};
 pub use reading::{Fault, Reading};

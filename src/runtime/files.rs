@@ -48,7 +48,7 @@ fn check(guard: &mut Outputs, path: &Path, output: &Output) -> Result<()> {
     match output {
         Output::Table(_) => guard.check(path, Kind::Table),
         Output::Preset(_) => guard.check(path, Kind::Network(ExportFormat::Yaml)),
-        Output::Figure(_) => guard.check(path, Kind::Figure),
+        Output::Figure(_) | Output::Picture(..) => guard.check(path, Kind::Figure),
         Output::Network(_, _, format) => guard.check(path, Kind::Network(*format)),
         Output::Weights { run, .. } => guard.check_weights(path, &run.network),
     }
@@ -78,7 +78,9 @@ impl Runtime {
         self.spared = None;
         let lent = match &output {
             Output::Weights { id, folder, .. } => Some(self.borrow_weights(*id, folder.clone())),
-            Output::Table(_) | Output::Preset(_) | Output::Figure(_) | Output::Network(..) => None,
+            Output::Table(_) | Output::Preset(_) | Output::Figure(_) | Output::Picture(..) | Output::Network(..) => {
+                None
+            }
         };
         let state = self.state_folder.clone();
         self.writers.retain(|writer| !writer.is_finished());
@@ -91,6 +93,7 @@ impl Runtime {
             match output {
                 Output::Table(text) => write_bytes(&path, text)?,
                 Output::Figure(svg) => write_bytes(&path, figure::encoded(svg, &path)?)?,
+                Output::Picture(found, sheet) => write_bytes(&path, sheet.png(&found)?)?,
                 Output::Preset(text) => said.extend(replace(ExportFormat::Yaml, text.as_bytes())?),
                 Output::Network(model, network, ExportFormat::Yaml) if own.is_some() || !model.edits().is_empty() => {
                     let text = model.to_saved_text(&network.choices, &path)?;

@@ -82,7 +82,7 @@ fn look(
             known.insert(Known { inquiry: Box::new(inquiry.clone()), subject, survey })
         }
     };
-    known.subject.inspect(known.survey.clone(), &inquiry.layer, inquiry.image).map(Arc::new)
+    known.subject.inspect(known.survey.clone(), &inquiry.layer, inquiry.image, inquiry.class).map(Arc::new)
 }
 
 fn latest(questions: &Receiver<Question>) -> Option<Question> {
@@ -113,7 +113,9 @@ fn subject(inquiry: &Inquiry, trained: Option<Arc<Checkpoint>>, cache: &DataCach
             preprocessing = trained.record.preprocessing.clone().unwrap_or(preprocessing);
             (trained.weights.clone(), format!("{title} after {steps} steps"))
         }
-        None if is_stored => (job.first_weights()?, stored_source(&title, &job.preparation)),
+        None if is_stored && !model.is_mostly_random() => {
+            (job.first_weights()?, stored_source(&title, &job.preparation))
+        }
         None => (job.first_weights()?, format!("{title}, untrained")),
     };
     let has_own_names = is_stored && (labels.is_some() || model.class_names(&graph).is_some());
@@ -159,9 +161,14 @@ fn stored_weights_on_photo(inquiry: &Inquiry, photo: &Path, labels: Option<&Path
     let network = model.build(&spec.options, None, Use::Training)?;
     let graph = network.graph.clone();
     let preparation = model.preparation(&network, PixelStatistics::Unknown)?;
+    let title = model.title(&network);
     Ok(Subject {
         weights: crate::train::first_weights(model, &graph, spec.settings_for(&network).seed)?,
-        source: stored_source(&model.title(&network), &preparation),
+        source: if model.is_mostly_random() {
+            format!("{title}, untrained")
+        } else {
+            stored_source(&title, &preparation)
+        },
         is_mini: network.choices.mini,
         classes: predict::class_names(model, &graph, labels)?,
         images: predict::read_picture(photo, &graph, &preparation.preprocessing)?,

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::predict::{as_logits, top_classes};
 use crate::data::{Sampler, Split};
 use crate::engine::{self, Images, Pick, Setup};
-use crate::graph::{Graph, INPUT, NodeId, Op, Weights};
-use crate::run::{Inspection, Planes, Sample, SeenLayer, Survey, Window};
+use crate::graph::{Graph, INPUT, NodeId, Weights};
+use crate::run::{Evidence, Inspection, Planes, Sample, SeenLayer, Survey, Window};
 
 /// A survey takes as many images at a time as this many MACs buy, so that it stays live.
 const SURVEY_MACS: u64 = 4_500_000_000;
@@ -111,24 +111,34 @@ impl Subject {
         Ok(survey)
     }
 
-    /// `path` names a layer or a block. The whole network, whose name is empty, stands for its first layer.
-    pub fn inspect(&self, survey: Arc<Survey>, path: &str, image: usize) -> Result<Inspection> {
+    /// `path` names a layer or a block. The whole network, whose name is empty, stands for its first layer's maps and its
+    /// last map's evidence. That is for `class`, or else for the likeliest.
+    pub fn inspect(&self, survey: Arc<Survey>, path: &str, image: usize, class: Option<usize>) -> Result<Inspection> {
         let graph = &*self.graph;
         let image = image % self.chosen.len();
-        let layer = match path {
-            "" => Some(graph.taps().first().map_or(graph.outputs[0], |tap| tap.output)),
-            _ => graph.find(path).map(|item| graph.last_node(item)),
-        };
-        let head = pooled_head(graph);
-        let keep = vec![graph.outputs[0], layer.unwrap_or(INPUT), head.map_or(INPUT, |(features, _)| features)];
-        let [scores, maps, kept]: [Vec<f32>; 3] =
-            self.infer(&self.images, &[self.chosen[image].0], keep)?.try_into().ok().context("a result is missing")?;
+        let selected = graph.find(path).map(|item| graph.last_node(item));
+        let first_layer = || graph.taps().first().map_or(graph.outputs[0], |tap| tap.output);
+        let layer = selected.or_else(|| path.is_empty().then(first_layer));
+        let traced = last_map(graph, selected.unwrap_or(graph.outputs[0]));
+
+        let mut setup = Setup::tracing(self.graph.clone(), traced);
+        setup.keep.push(layer.unwrap_or(INPUT));
+        setup.traces = traced != INPUT;
+        let mut engine = engine::open(&setup)?;
+        engine.load(&self.weights)?;
+        let kept = engine.infer(&self.images, &[self.chosen[image].0])?;
+        let [scores, features, maps]: [Vec<f32>; 3] = kept.try_into().ok().context("a result is missing")?;
+
         let sample = self.sample(image, &scores);
-        let class = sample.top[0].0;
-        let evidence = match head {
-            Some((features, linear)) => ("class activation map", self.activation_map(features, &kept, linear, class)),
-            None => ("occlusion map", self.occlusion_map(&kept, class, self.score_of(class, &scores))?),
+        let ranking = top_classes(graph, &scores, usize::MAX);
+        let class = class.filter(|&class| ranking.iter().any(|(known, _)| *known == class)).unwrap_or(ranking[0].0);
+        let map = if setup.traces {
+            let gradient = engine.trace(&slope_of_class(class, scores.len()))?;
+            grad_cam(graph.nodes[traced].shape.chw(), &features, &gradient)
+        } else {
+            self.occlusion_map(&features, class, self.score_of(class, &scores))?
         };
+        let evidence = Evidence { class, layer: setup.traces.then_some(traced), map };
         let seen = |id: NodeId| SeenLayer {
             id,
             maps: Planes { shape: graph.nodes[id].shape.chw(), values: maps },
@@ -147,6 +157,7 @@ impl Subject {
             graph: self.graph.clone(),
             is_mini: self.is_mini,
             layer: layer.map(seen).ok_or_else(|| path.to_owned()),
+            ranking,
             evidence,
         })
     }
@@ -165,23 +176,6 @@ impl Subject {
         let shape = std::array::from_fn(|axis| tensor.shape.get(axis + 1).copied().unwrap_or(1));
         let filters = tensor.values.chunks_exact(shape.iter().product()).take(512);
         Some((weighted, filters.map(|values| Planes { shape, values: values.to_vec() }).collect()))
-    }
-
-    /// The last feature maps, weighted as the linear layer weights their averages for `class`.
-    fn activation_map(&self, features: NodeId, values: &[f32], linear: NodeId, class: usize) -> Planes {
-        let [channels, height, width] = self.graph.nodes[features].shape.chw();
-        let rows = &self.weights[&format!("{}.weight", self.graph.nodes[linear].path)].values;
-        let at = |pixel: usize| {
-            let weighted = |row: &[f32]| {
-                row.iter().enumerate().map(|(channel, weight)| weight * values[channel * height * width + pixel]).sum()
-            };
-            if rows.len() == channels {
-                self.score_of(class, &[weighted(rows)])
-            } else {
-                weighted(&rows[class * channels..][..channels])
-            }
-        };
-        Planes { shape: [1, height, width], values: (0..height * width).map(at).collect() }
     }
 
     /// How far the score of `class` falls when each part of the image is blanked.
@@ -207,16 +201,32 @@ impl Subject {
     }
 }
 
-/// The last feature map and the linear layer, if only a global average lies between them and the map is large enough to
-/// say where anything is.
-fn pooled_head(graph: &Graph) -> Option<(NodeId, NodeId)> {
-    let linear = Some(graph.outputs[0]).filter(|&id| matches!(graph.nodes[id].op, Op::Linear(_)))?;
-    let mut upstream =
-        std::iter::successors(Some(graph.nodes[linear].inputs[0]), |&id| graph.nodes[id].inputs.first().copied());
-    let pool = upstream.find(|&id| !matches!(graph.nodes[id].op, Op::Flatten | Op::Dropout(_)))?;
-    let features = *graph.nodes[pool].inputs.first()?;
-    (graph.nodes[pool].op == Op::AdaptiveAvgPool([1, 1]) && graph.nodes[features].shape.size() != [1, 1])
-        .then_some((features, linear))
+/// The node itself if it has more than one pixel, and otherwise the last before it that has.
+fn last_map(graph: &Graph, node: NodeId) -> NodeId {
+    let mut upstream = std::iter::successors(Some(node), |&id| graph.nodes[id].inputs.first().copied());
+    upstream.find(|&id| graph.nodes[id].shape.size() != [1, 1]).unwrap_or(INPUT)
+}
+
+/// The gradient of a class's score in the network's outputs. A lone score speaks for class 1, and so against class 0.
+fn slope_of_class(class: usize, scores: usize) -> Vec<f32> {
+    match (scores, class) {
+        (1, 0) => vec![-1.0],
+        (1, _) => vec![1.0],
+        _ => (0..scores).map(|score| f32::from(score == class)).collect(),
+    }
+}
+
+/// Selvaraju and others' Grad-CAM: the positive part of the maps' sum, each weighted by the mean of its gradient.
+fn grad_cam([_, height, width]: [usize; 3], maps: &[f32], gradients: &[f32]) -> Planes {
+    let pixels = height * width;
+    let mut sums = vec![0.0_f32; pixels];
+    for (map, gradient) in maps.chunks(pixels).zip(gradients.chunks(pixels)) {
+        let weight = gradient.iter().sum::<f32>() / pixels as f32;
+        for (sum, value) in sums.iter_mut().zip(map) {
+            *sum += weight * value;
+        }
+    }
+    Planes { shape: [1, height, width], values: sums.into_iter().map(|sum| sum.max(0.0)).collect() }
 }
 
 #[cfg(test)]
@@ -249,9 +259,10 @@ mod tests {
     }
 
     #[test]
-    fn maps_filters_and_the_activation_map_are_the_values_worked_by_hand() {
+    fn maps_filters_and_grad_cam_are_the_values_worked_by_hand() {
         let subject = subject("adaptive_avg_pool, flatten", vec![0.0, 1.0, 0.5, -1.0]);
-        let look = |layer: &str| subject.inspect(subject.survey(&Survey::default()).unwrap().into(), layer, 0).unwrap();
+        let look =
+            |layer: &str| subject.inspect(subject.survey(&Survey::default()).unwrap().into(), layer, 0, None).unwrap();
         assert_eq!(look("conv1").layer.unwrap().maps.values, [12.0, 16.0, 24.0, 28.0, 2.0, 0.0, -4.0, -6.0]);
         assert_eq!(look("absent").layer, Err("absent".to_owned()));
         let found = look("relu1");
@@ -259,7 +270,9 @@ mod tests {
         assert_eq!(seen.maps.plane(1), [2.0, 0.0, 0.0, 0.0]);
         assert_eq!(seen.filters.unwrap().1[1].values, [-3.0, 0.0, 0.0, 1.0]);
         assert_eq!(seen.field.unwrap().at([1, 0], [3, 3]), [1..3, 0..2]);
-        assert_eq!(found.evidence.1.values, [4.0, 8.0, 12.0, 14.0]);
+        assert_eq!((found.evidence.class, found.evidence.map.values), (1, vec![1.0, 2.0, 3.0, 3.5]));
+        let other = subject.inspect(Arc::default(), "fc1", 0, Some(0)).unwrap().evidence;
+        assert_eq!((other.layer, other.map.values), (Some(2), vec![0.5, 0.0, 0.0, 0.0]));
         assert_eq!((found.survey.confusion.count(0, 1), found.survey.mistakes.len()), (1, 1));
     }
 
@@ -287,9 +300,14 @@ mod tests {
     }
 
     #[test]
-    fn without_a_pooled_head_each_pixel_is_hidden_in_turn() {
-        let subject = subject("flatten", [vec![0.0, 0.0, 0.0, 1.0], vec![0.0; 12]].concat());
-        let (method, map) = subject.inspect(Arc::default(), "", 0).unwrap().evidence;
-        assert_eq!((method, map.values), ("occlusion map", vec![0.0, 0.0, 0.0, 0.0, 5.0, 6.0, 0.0, 8.0, 9.0]));
+    fn without_a_feature_map_each_pixel_is_hidden_in_turn() {
+        let text = "input: [1, 3, 3]\nlayers: [flatten, linear: {out: 2, bias: false}]";
+        let graph =
+            Preset::parse(&File::built_in("test.yaml", text)).unwrap().build(&Choices::default()).unwrap().graph;
+        let values = (0..18).map(|at| f32::from([4, 8].contains(&at))).collect();
+        let weights = [("fc1.weight".to_owned(), Tensor { shape: vec![2, 9], values })].into();
+        let subject = Subject { graph: graph.into(), weights, ..subject("flatten", vec![0.0; 16]) };
+        let evidence = subject.inspect(Arc::default(), "", 0, None).unwrap().evidence;
+        assert_eq!((evidence.layer, evidence.map.values), (None, vec![0.0, 0.0, 0.0, 0.0, 5.0, 0.0, 0.0, 0.0, 9.0]));
     }
 }

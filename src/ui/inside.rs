@@ -4,6 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
 
 use super::look::{BAD, BAR, BOLD, FAINT, GOOD, PLAIN};
 use super::pane::{clip, clip_start, frame, placeholder, put, put_all, wrapped};
@@ -12,7 +13,7 @@ use crate::app::{Pane, State};
 use crate::graph::{Item, NodeId, Shape};
 use crate::report::layers::sides;
 use crate::report::numbers::bar;
-use crate::report::picture::{Overlay, Picture, heat, largest, signed};
+use crate::report::picture::{Overlay, Picture, largest};
 use crate::report::table::{Align, padded};
 use crate::run::{Inspection, SeenLayer};
 use crate::text::{self, figure};
@@ -101,13 +102,11 @@ pub fn draw_image(state: &State, area: Rect, pictures: &mut Pictures, buffer: &m
         Overlay::Window(field.at(position, photo.size))
     });
     pictures.draw_under(window, photo.clone(), size, left, buffer);
-    pictures.draw_under(Some(Overlay::Evidence(found.evidence.1.clone())), photo, size, middle, buffer);
+    pictures.draw_under(Some(Overlay::Evidence(found.evidence.map.clone())), photo, size, middle, buffer);
     let field = field.map_or("field unknown".to_owned(), |field| format!("field {}", sides(field.size)));
-    let captions = if width >= 22 {
-        [format!("receptive {field}"), found.evidence.0.to_owned()]
-    } else {
-        [field, "where it looks".to_owned()]
-    };
+    let evidence = &found.evidence;
+    let field = if width >= 22 { format!("receptive {field}") } else { field };
+    let captions = [field, clip(&format!("for {}", class_name(found, evidence.class)), width.into())];
     for (caption, place) in captions.into_iter().zip([left, middle]) {
         // With no line to spare, the captions go in the frame.
         let place = Rect { height: place.height + u16::from(!has_captions), ..place };
@@ -119,22 +118,40 @@ pub fn draw_image(state: &State, area: Rect, pictures: &mut Pictures, buffer: &m
         );
     }
 
-    let name_width = usize::from(right.width)
-        .saturating_sub(5)
-        .min(24)
-        .min(found.image.top.iter().map(|(class, _)| class_name(found, *class).len()).max().unwrap_or(0));
-    let class = |&(class, probability): &(usize, f32)| {
+    draw_classes(found, right, buffer);
+}
+
+/// How the evidence was found, the true class, and the likeliest ones. That of the evidence is marked, and always there.
+fn draw_classes(found: &Inspection, area: Rect, buffer: &mut Buffer) {
+    let width = usize::from(area.width);
+    let method = match found.evidence.layer {
+        Some(id) if width >= 20 => format!("Grad-CAM of {}", clip_start(&found.graph.nodes[id].path, width - 12)),
+        Some(_) => "Grad-CAM".to_owned(),
+        None => "occlusion map".to_owned(),
+    };
+    let mut lines = vec![Line::styled(method, FAINT)];
+    lines.extend(found.image.label.map(|label| Line::styled(format!("is: {}", class_name(found, label)), BOLD)));
+
+    let rows = usize::from(area.height).saturating_sub(lines.len()).min(found.image.top.len());
+    let mut guesses = found.image.top[..rows].to_vec();
+    let is_marked = |&&(class, _): &&(usize, f32)| class == found.evidence.class;
+    if !guesses.iter().any(|guess| is_marked(&guess)) {
+        guesses.pop();
+        guesses.extend(found.ranking.iter().find(is_marked));
+    }
+    guesses.retain(|(_, probability)| probability.is_finite());
+    let longest = guesses.iter().map(|(class, _)| class_name(found, *class).width()).max().unwrap_or(0);
+    let name_width = longest.min(24).min(width.saturating_sub(7));
+    for (class, probability) in guesses {
+        let mark = if class == found.evidence.class { '▸' } else { ' ' };
         let style = if Some(class) == found.image.label { GOOD } else { PLAIN };
         let name = padded(&clip(&class_name(found, class), name_width), name_width, Align::Left);
-        let room = usize::from(right.width).saturating_sub(name_width + 6).min(20);
-        Line::from(vec![
-            Span::styled(format!("{name} {:>3.0}% ", 100.0 * probability), style),
-            Span::styled(bar(f64::from(probability) - 0.005, room), BAR),
-        ])
-    };
-    let truth = found.image.label.map(|label| Line::styled(format!("is: {}", class_name(found, label)), BOLD));
-    let guesses = found.image.top.iter().filter(|(_, probability)| probability.is_finite());
-    put_all(truth.into_iter().chain(guesses.map(class)), right, buffer);
+        lines.push(Line::from(vec![
+            Span::styled(format!("{mark} {name} {:>3.0}% ", 100.0 * probability), style),
+            Span::styled(bar(f64::from(probability) - 0.005, width.saturating_sub(name_width + 8).min(20)), BAR),
+        ]));
+    }
+    put_all(lines, area, buffer);
 }
 
 pub fn draw_maps(state: &State, area: Rect, pictures: &mut Pictures, buffer: &mut Buffer) {
@@ -150,15 +167,8 @@ pub fn draw_maps(state: &State, area: Rect, pictures: &mut Pictures, buffer: &mu
     let [channels, height, width] = maps.shape;
     let has_negatives = maps.values.iter().any(|&value| value < 0.0);
     if [height, width] == [1, 1] {
-        // Single values have no scale of their own, so they share one.
-        let columns = (2 * channels).isqrt().max(channels.min(16));
         let scale = largest(&maps.values);
-        let colour = |at: usize| {
-            maps.values
-                .get(at)
-                .map_or([0.0; 3], |value| if has_negatives { signed(value / scale) } else { heat(value / scale) })
-        };
-        let values = Picture::from_fn([channels.div_ceil(columns), columns], |y, x| colour(y * columns + x));
+        let values = Picture::of_values(&maps.values);
         let room = Rect { y: inner.y + 1, height: inner.height - 1, ..inner };
         put(
             Line::styled(format!("no map is left: one value for each channel, up to {}", figure(scale.into())), FAINT),

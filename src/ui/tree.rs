@@ -5,13 +5,14 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use ratatui::style::Color;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use super::look::{self, BOLD, FAINT, PLAIN, RAIL};
 use super::pane::{clip, clip_start, frame, highlight, put, scrollbar, window};
 use crate::app::{Pane, State, View};
-use crate::graph::{Item, ROOT, ScopeKind};
+use crate::graph::{Frozen, Graph, Item, ROOT, ScopeKind};
 use crate::report::charts;
 use crate::report::diagram::Motif;
 use crate::report::layers::{Column, describe, is_minor};
@@ -39,6 +40,7 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
     };
     let inner = frame("Network", &note, is_focused, area, buffer);
     let has_shapes = statistics.is_none() && columns[0].0 == Column::Output;
+    let frozen = state.bench.shown.frozen();
     let selected = outline.tree_index(state.graph());
     let shown = window(selected, outline.rows.len(), inner.height);
     for (nth, row) in outline.rows[shown.clone()].iter().enumerate() {
@@ -49,7 +51,10 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
         let room = usize::from(inner.width).saturating_sub(figures.trim_start().width() + 1);
         let style = if row.is_open == Some(false) { PLAIN } else { FAINT };
         put(Line::styled(figures.trim_start(), style).right_aligned(), inner, nth, buffer);
-        put(label(state, row, room, has_shapes), inner, nth, buffer);
+        let mark = frozen_mark(state.graph(), &frozen, row);
+        let mut label = label(state, row, room.saturating_sub(mark.width()), has_shapes);
+        label.push_span(mark);
+        put(label, inner, nth, buffer);
     }
     if let Some(marked) = state.marked() {
         for (nth, row) in outline.rows[shown.clone()].iter().enumerate() {
@@ -61,6 +66,17 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
     }
     highlight(inner, selected - shown.start, is_focused, buffer);
     scrollbar(&shown, outline.rows.len(), inner, buffer);
+}
+
+/// An open block that is frozen only in part leaves it to its rows.
+fn frozen_mark(graph: &Graph, frozen: &Frozen, row: &Row) -> Span<'static> {
+    let mark = match graph.count_frozen(frozen, row.item) {
+        (0, _) => "",
+        (count, total) if count == total => " ❄",
+        _ if row.is_open == Some(true) => "",
+        _ => " (❄)",
+    };
+    Span::styled(mark, PLAIN.fg(Color::LightCyan))
 }
 
 fn label(state: &State, row: &Row, width: usize, has_shapes: bool) -> Line<'static> {

@@ -11,7 +11,8 @@ use itertools::Itertools;
 use rand::SeedableRng;
 use serde_json::Value;
 
-use crate::common::{Scratch, losses};
+use crate::common::{BINARY, Scratch, losses};
+use crate::terminal::launch;
 
 const NET: &str = "input: [3, 12, 12]\nclasses: 8\nlayers:
   - conv_unit: {name: stem, out: 6}
@@ -44,11 +45,16 @@ fn tensors(path: &Path) -> Weights {
 fn pretrain(scratch: &Scratch) -> Weights {
     scratch.run("train net.yaml --steps 30 --save own.safetensors");
     let trained = tensors(&scratch.path("own.safetensors"));
-    let mut bytes = std::fs::read(scratch.path("own.safetensors")).unwrap();
+    std::fs::copy(scratch.path("own.safetensors"), scratch.path("w.safetensors")).unwrap();
+    drop_record(&scratch.path("w.safetensors"));
+    trained
+}
+
+pub fn drop_record(path: &Path) {
+    let mut bytes = std::fs::read(path).unwrap();
     let key = bytes.windows(9).position(|window| window == b"\"cnn-tui\"").unwrap();
     bytes[key + 1..key + 8].copy_from_slice(b"another");
-    scratch.write("w.safetensors", bytes);
-    trained
+    std::fs::write(path, bytes).unwrap();
 }
 
 fn said(scratch: &Scratch, line: &str) -> String {
@@ -231,4 +237,24 @@ fn the_environment_gives_the_threads_and_places_for_data() {
     let result: Value = serde_json::from_slice(&train("3").stdout).unwrap();
     assert!(result["runs"][1]["device"].as_str().unwrap().ends_with("3 threads"));
     assert!(String::from_utf8_lossy(&train("many").stderr).contains("CNN_TUI_THREADS must be"));
+}
+
+#[test]
+fn the_explorer_freezes_the_selected_part_and_saves_grad_cam_for_any_class() {
+    let scratch = scratch();
+    pretrain(&scratch);
+    let mut pty = launch(&scratch, BINARY, "net.yaml --weights w.safetensors --data d --steps 3", &[]);
+    pty.expect("1,232").press("H", "18 of 1,232 parameters learn").expect("❄");
+    pty.press(":find body\rH", "1,058 of 1,232 parameters learn").press(" ", "step 3/3  in");
+    pty.press("4", "Grad-CAM of body.b.")
+        .press(":class dark\r", "▸ dark")
+        .press(":export dark.csv\r", "wrote dark.csv");
+    pty.press(")", "▸ bright").press(":export bright.csv\r", "wrote bright.csv");
+    assert_eq!(scratch.read("dark.csv").lines().count(), 1 + 6 * 6);
+    assert_ne!(scratch.read("dark.csv"), scratch.read("bright.csv"));
+    pty.press("W\r", "wrote grad-cam.png").press(":focus maps\rW\r", "wrote maps.png");
+    pty.press(":focus filters\rW\r", "wrote filters.png");
+    let size = |name: &str| image::image_dimensions(scratch.path(name)).unwrap();
+    assert_eq!([size("grad-cam.png"), size("maps.png")], [(444, 444), (166, 166)]);
+    assert!(size("filters.png").0 > 100);
 }

@@ -2,6 +2,7 @@
 
 mod building;
 mod catalogue;
+mod checkpoints;
 mod commands;
 mod common;
 mod diagrams;
@@ -18,6 +19,7 @@ mod own_files;
 mod predict;
 mod presets;
 mod pty;
+mod python;
 mod pytorch;
 mod readings;
 mod released;

@@ -39,25 +39,27 @@ fn stored() -> Stored {
     serde_json::from_str(include_str!("../reference/pytorch.json")).unwrap()
 }
 
-fn noise(len: usize, key: usize) -> impl Iterator<Item = f64> {
+pub fn noise(len: usize, key: usize) -> impl Iterator<Item = f64> {
     (0..len).map(move |index| {
         ((index * index * 7919 + index * 104_729 + key * 1_299_709) % 1_000_003) as f64 / 500_001.0 - 1.0
     })
+}
+
+/// The values that the formula gives a tensor.
+pub fn start(name: &str, shape: &[usize], key: usize) -> Vec<f32> {
+    let len = shape.iter().product();
+    let value = |noise: f64| match shape {
+        [outputs, _, ..] => noise * (6.0 / (len / outputs) as f64).sqrt(),
+        _ => 0.2 * noise + f64::from(name.ends_with("weight") || name.ends_with("_var")),
+    };
+    noise(len, key).map(|noise| value(noise) as f32).collect()
 }
 
 /// A session whose `chosen` tensors follow the formula, numbered in their order.
 fn session(job: Job, chosen: impl Fn(&TensorSpec) -> bool, more: Weights) -> (Session, Weights) {
     let mut weights = initial_weights(&job.network.graph, 0, Weights::new());
     for (key, spec) in (1..).zip(job.network.graph.tensors().into_iter().filter(chosen)) {
-        let (len, is_weight) = (spec.shape.iter().product::<usize>(), spec.role == Role::Weight);
-        let value = |noise: f64| {
-            if spec.shape.len() > 1 {
-                noise * (6.0 / (len / spec.shape[0]) as f64).sqrt()
-            } else {
-                0.2 * noise + f64::from(is_weight)
-            }
-        };
-        weights[&spec.name].values = noise(len, key).map(|noise| value(noise) as f32).collect();
+        weights[&spec.name].values = start(&spec.name, &spec.shape, key);
     }
     weights.extend(more);
     (Session::resume(job, Position::default(), &weights).unwrap(), weights)

@@ -9,7 +9,7 @@ use crate::pty::Pty;
 
 const ENDLESS: &str = "mini-resnet --set n=1 --steps 1000000 --threads 1";
 
-fn launch(scratch: &Scratch, program: &str, line: &str, environment: &[(&str, &str)]) -> Pty {
+pub fn launch(scratch: &Scratch, program: &str, line: &str, environment: &[(&str, &str)]) -> Pty {
     let mut command = CommandBuilder::new(program);
     command.args(shlex::split(line).unwrap());
     command.cwd(scratch.dir());
@@ -26,13 +26,13 @@ fn explore(scratch: &Scratch, line: &str) -> Pty {
 
 impl Pty {
     #[track_caller]
-    fn expect(&mut self, text: &str) -> &mut Self {
+    pub fn expect(&mut self, text: &str) -> &mut Self {
         eventually(|| format!("`{text}` in\n{}", self.screen().contents()), || self.screen().contents().contains(text));
         self
     }
 
     #[track_caller]
-    fn press(&mut self, keys: &str, then: &str) -> &mut Self {
+    pub fn press(&mut self, keys: &str, then: &str) -> &mut Self {
         self.send(keys);
         self.expect(then)
     }

@@ -101,5 +101,6 @@ def architecture_gradient():
     return {"loss": loss.item(), "gradient": [float(f"{x:.6g}") for x in logits.grad.flatten()]}
 
 
-cases = ",\n".join(json.dumps(trained(*case), separators=(",", ":")) for case in CASES)
-(HERE / "pytorch.json").write_text(f'{{"cases":[\n{cases}\n],\n"search":{json.dumps(architecture_gradient())}}}\n')
+if __name__ == "__main__":
+    cases = ",\n".join(json.dumps(trained(*case), separators=(",", ":")) for case in CASES)
+    (HERE / "pytorch.json").write_text(f'{{"cases":[\n{cases}\n],\n"search":{json.dumps(architecture_gradient())}}}\n')

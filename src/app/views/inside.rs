@@ -2,14 +2,20 @@
 
 use std::path::PathBuf;
 
+use anyhow::{Context, Result};
+
 use crate::app::{Inspector, Motion, Pane};
+use crate::text;
 
 const MOST_ROWS: usize = 128;
+const NOT_LOOKING: &str = "the classes are not known yet; 4 looks inside the network";
 
 #[derive(Clone, Default)]
 pub struct InsideView {
     /// Among the validation images that are looked at.
     pub(in crate::app) image: usize,
+    /// Whose evidence is shown, in place of the likeliest class's.
+    pub(in crate::app) class: Option<usize>,
     pub photo: Option<PathBuf>,
     /// The map position whose receptive field is drawn, from the middle.
     offset: [isize; 2],
@@ -27,6 +33,37 @@ impl InsideView {
         let count = inspector.inspection().map_or(1, |found| found.survey.total.max(1));
         self.image = (self.image + if is_backward { count - 1 } else { 1 }) % count;
         self.photo = None;
+    }
+
+    /// In the order of their probabilities.
+    pub(in crate::app) fn next_class(&mut self, inspector: &Inspector, is_backward: bool) -> Result<()> {
+        let ranking = &inspector.inspection().context(NOT_LOOKING)?.ranking;
+        let rank = ranking.iter().position(|&(class, _)| Some(class) == self.class).unwrap_or(0);
+        let next = (rank + if is_backward { ranking.len() - 1 } else { 1 }) % ranking.len();
+        self.class = (next > 0).then_some(ranking[next].0);
+        Ok(())
+    }
+
+    /// By its name, its number, or a part of its name that no other has. With none, it is each image's likeliest.
+    pub(in crate::app) fn choose_class(&mut self, inspector: &Inspector, name: &str) -> Result<()> {
+        if name.is_empty() {
+            self.class = None;
+            return Ok(());
+        }
+        let classes = &inspector.inspection().context(NOT_LOOKING)?.classes;
+        let wanted = name.to_lowercase();
+        let named = classes.iter().position(|class| class.to_lowercase() == wanted);
+        let numbered = name.parse().ok().filter(|&class| class < classes.len());
+        let like: Vec<usize> =
+            (0..classes.len()).filter(|&class| classes[class].to_lowercase().contains(&wanted)).collect();
+        let class = named.or(numbered).or(like.first().copied().filter(|_| like.len() == 1));
+        self.class = Some(class.with_context(|| {
+            let offered = if like.is_empty() { (0..classes.len()).collect() } else { like };
+            let names: Vec<String> = offered.into_iter().map(|class| classes[class].clone()).collect();
+            text::plain(&format!("no one class is called {name}; choose from {}", crate::data::some_of(&names)))
+                .into_owned()
+        })?);
+        Ok(())
     }
 
     pub(in crate::app) fn go(&mut self, pane: Pane, motion: Motion, inspector: &Inspector) {
