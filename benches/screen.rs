@@ -16,12 +16,13 @@ use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 
 /// A command, with the usual and the larger value of its `{}`.
-const COMMANDS: [(&str, [&str; 2]); 15] = [
+const COMMANDS: [(&str, [&str; 2]); 16] = [
     ("summary {}", ["resnet50", "nasnet-a"]),
     ("summary cifar-resnet --set n={}", ["50", "500"]),
     ("diff cifar-resnet mini-resnet --set n={}", ["50", "500"]),
     ("export cifar-resnet --set n={} -o net.py", ["50", "500"]),
     ("export cifar-resnet --set n={} -o net.dot", ["50", "500"]),
+    ("export cifar-resnet --set n={} -o net.png", ["50", "500"]),
     ("export cifar-resnet --set n={} -o {}.onnx", ["50", "500"]),
     ("summary {}.onnx", ["50", "500"]),
     ("train mini-resnet --set n={} --steps 50 --lr 0.001", ["9", "90"]),
@@ -35,8 +36,9 @@ const COMMANDS: [(&str, [&str; 2]); 15] = [
 ];
 
 /// A view, and keys to type in it again and again.
-const VIEWS: [(&str, &str); 8] = [
+const VIEWS: [(&str, &str); 9] = [
     ("network", "1j"),
+    ("diagram", "PjlgP"),
     ("network, a knob", "olh\x1b"),
     ("network, an edit", ":find stage2.3.conv1\r>UYU\x1b"),
     ("runs", "2jL"),
@@ -161,6 +163,12 @@ fn main() {
         let times: Vec<String> = states.iter_mut().map(|state| format!("{:.1}", view(state, keys, |_| {}))).collect();
         println!("| {name} | {} |", times.join(" | "));
     }
+    let diagrams = cnn_tui::preset::names().into_iter().map(|name| {
+        let mut state = State::new(RunSpec::new(Model::open(name, None).unwrap())).unwrap();
+        (view(&mut state, "PjjlgP", |_| {}), name)
+    });
+    let (slowest, name) = diagrams.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+    println!("\nThe slowest diagram of a preset is {name}'s: {slowest:.1} ms.");
     println!("\n| View | Usual | Frame | Pictures | Larger | Frame | Pictures |\n|---|---|---|---|---|---|---|");
     for (name, models, setup, keys) in LIVE_VIEWS {
         let cells = models.map(|model| {

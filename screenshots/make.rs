@@ -55,6 +55,11 @@ fn main() -> Result<ExitCode> {
         let encoder = PngEncoder::new_with_quality(file, CompressionType::Best, FilterType::NoFilter);
         picture(&explorer.screen())?.write_with_encoder(encoder)?;
     }
+    if is_wanted("figure") {
+        let mut export = std::process::Command::new(std::env::current_exe()?);
+        export.env(AS_PROGRAM, "1").args(["export", "resnet152", "-o"]).arg(path("figure.png"));
+        anyhow::ensure!(export.status()?.success(), "the figure could not be made");
+    }
     if is_wanted("toggles") {
         animate()?;
     }

@@ -225,7 +225,8 @@ impl Predictor<'_> {
             for (mut logits, input) in self.classifier.scores(&images, picks)?.into_iter().zip(inputs) {
                 let are_finite = logits.iter().all(|logit| logit.is_finite());
                 ensure!(are_finite, "the scores for {input} are not finite; did the weights diverge?");
-                let top = predict::top_classes(&self.classifier.graph, &logits, self.command.top as usize);
+                let top =
+                    predict::top_classes(&self.classifier.graph, &logits, self.names.len(), self.command.top as usize);
                 let top =
                     top.into_iter().map(|(class, probability)| Guess { class, label: &self.names[class], probability });
                 if self.command.format != Format::Json {

@@ -281,12 +281,13 @@ impl Measure {
         ["gradient norm", "activation spread", "dead channels"][self as usize]
     }
 
-    /// Of a block: the norm of all its gradients, the spread that it passes on, or its mean share of dead channels.
+    /// Of a block: the root mean square of its layers' gradient norms, the spread that it passes on, or its mean share of dead channels.
     fn of(self, layers: &[LayerStatistics]) -> f64 {
+        let mean = |value: fn(&LayerStatistics) -> f64| layers.iter().map(value).sum::<f64>() / layers.len() as f64;
         match self {
-            Self::Gradient => layers.iter().map(|layer| f64::from(layer.gradient).powi(2)).sum::<f64>().sqrt(),
+            Self::Gradient => mean(|layer| f64::from(layer.gradient).powi(2)).sqrt(),
             Self::Spread => layers.last().map_or(f64::NAN, |layer| layer.spread.into()),
-            Self::Dead => layers.iter().map(|layer| f64::from(layer.dead)).sum::<f64>() / layers.len() as f64,
+            Self::Dead => mean(|layer| layer.dead.into()),
         }
     }
 }

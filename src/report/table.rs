@@ -1,7 +1,7 @@
 //! One table, written for a terminal, a spreadsheet, Markdown or LaTeX. A cell is text in each of them.
 
 use itertools::Itertools;
-use unicode_width::UnicodeWidthStr;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::text;
 
@@ -94,6 +94,22 @@ impl Table {
         let aligns: String =
             self.columns.iter().map(|(_, align)| if *align == Align::Left { 'l' } else { 'r' }).collect();
         format!("\\begin{{tabular}}{{{aligns}}}\n\\hline\n{}\n\\hline\n\\end{{tabular}}\n", lines.join("\n"))
+    }
+}
+
+fn within(letters: impl Iterator<Item = char>, width: usize) -> impl Iterator<Item = char> {
+    letters.scan(0, move |used, letter| {
+        *used += letter.width().unwrap_or(0);
+        (*used <= width).then_some(letter)
+    })
+}
+
+/// `text` in at most `width` cells, cut at its end.
+pub fn clip(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        text.to_owned()
+    } else {
+        within(text.chars(), width.saturating_sub(1)).chain((width > 0).then_some('…')).collect()
     }
 }
 

@@ -91,19 +91,26 @@ impl Confusion {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Evaluation {
     pub confusion: Confusion,
+    classes: usize,
     total_loss: f64,
 }
 
 impl Evaluation {
+    /// Outputs past the first `classes` count in the loss, as they do in training, but are never the prediction.
+    pub fn among(classes: usize) -> Self {
+        Self { confusion: Confusion::default(), classes: classes.max(1), total_loss: 0.0 }
+    }
+
     pub fn add(&mut self, logits: &[f32], label: usize) {
         let best = best_class(logits);
         let odds: f32 = logits.iter().map(|logit| (logit - logits[best]).exp()).sum();
         self.total_loss += f64::from(odds.ln() + logits[best] - logits[label]);
+        let prediction = best_class(&logits[..self.classes.min(logits.len())]);
         // Scores that have blown up are never right.
-        self.confusion.add(label, if logits[best].is_finite() { best } else { usize::from(label == 0) });
+        self.confusion.add(label, if logits[best].is_finite() { prediction } else { usize::from(label == 0) });
     }
 
     /// The mean cross-entropy.
@@ -118,7 +125,7 @@ mod tests {
 
     #[test]
     fn the_figures_are_those_worked_by_hand() {
-        let mut evaluation = Evaluation::default();
+        let mut evaluation = Evaluation::among(3);
         for (logits, label) in [([2.0, 0.0, 0.0], 0), ([2.0, 0.0, 0.0], 0), ([0.0, 0.0, 2.0], 0), ([0.0, 2.0, 0.0], 1)]
         {
             evaluation.add(&logits, label);

@@ -88,7 +88,7 @@ impl Trial {
 
     pub fn score(&self, classifier: &mut Classifier, progress: &Progress) -> Result<Evaluation> {
         let labels = &self.set.images.labels;
-        let mut evaluation = Evaluation::default();
+        let mut evaluation = Evaluation::among(self.classes().len());
         progress.start(labels.len() as u64);
         for picks in (0..labels.len()).map(Pick::plain).collect_vec().chunks(predict::BATCH) {
             for (scores, pick) in classifier.scores(&self.images, picks)?.into_iter().zip(picks) {

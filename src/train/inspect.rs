@@ -72,7 +72,7 @@ impl Subject {
             index,
             picture: Planes { shape: [shown, shape[1], shape[2]], values },
             label,
-            top: top_classes(&self.graph, logits, TOP),
+            top: top_classes(&self.graph, logits, self.classes.len(), TOP),
         }
     }
 
@@ -93,7 +93,7 @@ impl Subject {
         let rows = next.zip(scores.chunks_exact(scores.len() / picks.len())).collect_vec();
         let mut wrong = Vec::new();
         for &(index, row) in &rows {
-            let (class, probability) = top_classes(&self.graph, row, 1)[0];
+            let (class, probability) = top_classes(&self.graph, row, self.classes.len(), 1)[0];
             let label = self.chosen[index].1.unwrap_or(class);
             survey.confusion.add(label, class);
             if class != label {
@@ -130,7 +130,7 @@ impl Subject {
         let [scores, features, maps]: [Vec<f32>; 3] = kept.try_into().ok().context("a result is missing")?;
 
         let sample = self.sample(image, &scores);
-        let ranking = top_classes(graph, &scores, usize::MAX);
+        let ranking = top_classes(graph, &scores, self.classes.len(), usize::MAX);
         let class = class.filter(|&class| ranking.iter().any(|(known, _)| *known == class)).unwrap_or(ranking[0].0);
         let map = if setup.traces {
             let gradient = engine.trace(&slope_of_class(class, scores.len()))?;
@@ -252,7 +252,7 @@ mod tests {
             weights,
             source: String::new(),
             is_mini: false,
-            classes: vec![],
+            classes: vec!["a".to_owned(), "b".to_owned()],
             images,
             chosen: vec![(Pick::plain(0), Some(0))],
         }

@@ -40,6 +40,8 @@ pub fn class_names(model: &Model, graph: &Graph, labels: Option<&Path>) -> Resul
         Some(path) => given(path).with_context(|| format!("cannot use the labels in {}", path.display()))?,
         None => own.to_vec(),
     };
+    // A network may have more outputs than its data had classes.
+    let count = if names.len() > 1 { names.len() } else { count };
     Ok((0..count).map(|class| names.get(class).cloned().unwrap_or_else(|| class.to_string())).collect())
 }
 
@@ -112,8 +114,8 @@ pub fn as_logits(graph: &Graph, scores: &[f32]) -> Vec<f32> {
     }
 }
 
-/// The `count` likeliest classes, each with its probability.
-pub fn top_classes(graph: &Graph, scores: &[f32], count: usize) -> Vec<(usize, f32)> {
+/// The `count` likeliest of the first `classes`, each with its probability. Any further outputs stand for no class.
+pub fn top_classes(graph: &Graph, scores: &[f32], classes: usize, count: usize) -> Vec<(usize, f32)> {
     let logits = as_logits(graph, scores);
     let best = logits.iter().copied().fold(f32::MIN, f32::max);
     let odds = |logit: f32| f64::from(logit - best).exp();
@@ -121,6 +123,6 @@ pub fn top_classes(graph: &Graph, scores: &[f32], count: usize) -> Vec<(usize, f
     // Several sigmoids are probabilities already, each on its own.
     let are_probabilities = graph.ends_in_sigmoid() && scores.len() > 1;
     let probability = |score: f32| if are_probabilities { score } else { (odds(score) / total) as f32 };
-    let ranked = (0..logits.len()).sorted_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+    let ranked = (0..logits.len().min(classes)).sorted_by(|&a, &b| logits[b].total_cmp(&logits[a]));
     ranked.take(count).map(|class| (class, probability(logits[class]))).collect()
 }

@@ -328,7 +328,7 @@ impl Session {
         let measures = self.search.is_none() && is_time_for_snapshot(step);
         let Outcome { loss, logits, layers } = self.engine.differentiate(&batch, measures)?;
         records.extend(layers.map(|layers| Record::Snapshot(Snapshot { step, layers, update: None })));
-        Ok((loss, score(&logits, &labels).confusion.accuracy() as f32))
+        Ok((loss, score(&logits, &labels, self.job.data.classes.len()).confusion.accuracy() as f32))
     }
 
     /// A random resized crop of each pick, which is then mirrored and shifted as the image would have been.
@@ -347,9 +347,9 @@ impl Session {
     fn validate(&mut self) -> Result<Validation> {
         let data = &self.job.data;
         let engine = self.engine.as_mut();
-        let validated = evaluate(engine, &mut self.validation, &data.validation, usize::MAX)?;
+        let validated = evaluate(engine, &mut self.validation, &data.validation, data.classes.len(), usize::MAX)?;
         let most = data.validation.len().clamp(64, MOST_TRAINING_SCORED);
-        let trained = evaluate(engine, &mut self.training, &data.train, most)?;
+        let trained = evaluate(engine, &mut self.training, &data.train, data.classes.len(), most)?;
         Ok(Validation {
             step: self.position.steps,
             loss: validated.loss() as f32,
@@ -371,11 +371,17 @@ impl Session {
 }
 
 /// Scores at most `most` images, spread evenly because data is often sorted by class.
-fn evaluate(engine: &mut dyn Engine, source: &mut Source, split: &Split, most: usize) -> Result<Evaluation> {
+fn evaluate(
+    engine: &mut dyn Engine,
+    source: &mut Source,
+    split: &Split,
+    classes: usize,
+    most: usize,
+) -> Result<Evaluation> {
     let picks = spread_over(split, most);
     let labels = labels(split, &picks);
     let (images, picks) = source.get(engine, picks)?;
-    Ok(score(&engine.infer(&images, &picks)?[0], &labels))
+    Ok(score(&engine.infer(&images, &picks)?[0], &labels, classes))
 }
 
 impl Tensors for Session {
@@ -409,8 +415,8 @@ fn labels(split: &Split, picks: &[Pick]) -> Vec<u32> {
     picks.iter().map(|pick| split.labels[pick.index as usize]).collect()
 }
 
-fn score(logits: &[f32], labels: &[u32]) -> Evaluation {
-    let mut evaluation = Evaluation::default();
+fn score(logits: &[f32], labels: &[u32], classes: usize) -> Evaluation {
+    let mut evaluation = Evaluation::among(classes);
     for (row, &label) in logits.chunks_exact((logits.len() / labels.len().max(1)).max(1)).zip(labels) {
         evaluation.add(row, label as usize);
     }

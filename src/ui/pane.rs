@@ -7,9 +7,10 @@ use ratatui::layout::{Margin, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Widget};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
 use super::look::{ACCENT, BAR, BOLD, FAINT, PLAIN, SELECTED};
+pub use crate::report::table::clip;
 
 /// Draws a frame with a title and a note at the right, and gives the room inside it.
 pub fn frame(title: &str, note: &str, is_focused: bool, area: Rect, buffer: &mut Buffer) -> Rect {
@@ -80,22 +81,6 @@ pub fn highlight(inner: Rect, row: usize, is_focused: bool, buffer: &mut Buffer)
         );
     } else if let Some(cell) = buffer.cell_mut((row.x.saturating_sub(1), row.y)) {
         cell.set_char('›').set_style(ACCENT);
-    }
-}
-
-fn within(letters: impl Iterator<Item = char>, width: usize) -> impl Iterator<Item = char> {
-    letters.scan(0, move |used, letter| {
-        *used += letter.width().unwrap_or(0);
-        (*used <= width).then_some(letter)
-    })
-}
-
-/// `text` in at most `width` cells, cut at its end.
-pub fn clip(text: &str, width: usize) -> String {
-    if text.width() <= width {
-        text.to_owned()
-    } else {
-        within(text.chars(), width.saturating_sub(1)).chain((width > 0).then_some('…')).collect()
     }
 }
 

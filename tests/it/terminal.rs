@@ -371,3 +371,20 @@ fn unsaved_edits_are_not_buried_by_later_explorers() {
     session("mini-resnet --steps 1", &[("", "215,216"), ("/stage1.4\rZ", "214,032")]);
     session("--continue", &[("", "214,032"), ("U", "215,216"), ("U", "51,902")]);
 }
+
+#[test]
+fn outputs_beyond_the_datas_classes_are_no_class() {
+    let scratch = Scratch::new();
+    let classes = ["disc", "cross", "triangle", "ring", "bar", "frame", "dots", "corner"];
+    let line = "lenet5 --set classes=40 --steps 0";
+    scratch.run(&format!("train {line} --save w.safetensors"));
+    let scores = scratch.json("eval w.safetensors");
+    assert!(scores["classes"].as_array().unwrap().iter().map(|class| class["name"].as_str().unwrap()).eq(classes));
+    image::RgbImage::new(32, 32).save(scratch.path("p.png")).unwrap();
+    assert_eq!(scratch.run("predict w.safetensors p.png --top 40").lines().count(), 1 + classes.len());
+
+    let mut pty = explore(&scratch, line);
+    pty.expect("lenet5").press("5:focus confusion\r", "right of 1024").expect("7 corner");
+    let screen = pty.screen().contents();
+    assert_eq!(screen.lines().filter(|line| line.contains('·') || line.contains("corner")).count(), 8, "{screen}");
+}

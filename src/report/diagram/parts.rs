@@ -70,7 +70,11 @@ impl Motif {
             ScopeKind::Parallel if appends(graph, id) => Some(Self::Dense),
             ScopeKind::Parallel => Some(Self::Branches),
             ScopeKind::Gate => None,
-            _ => scopes_in(graph, id).find_map(|inner| Self::of_wiring(graph, inner)),
+            _ => match loose_join(graph, id) {
+                Some(Op::Concat) => Some(Self::Branches),
+                Some(Op::Add) => Some(Self::Residual),
+                _ => scopes_in(graph, id).find_map(|inner| Self::of_wiring(graph, inner)),
+            },
         }
     }
 
@@ -107,6 +111,14 @@ fn appends(graph: &Graph, id: ScopeId) -> bool {
     let join = &graph.nodes[nodes.end - 1];
     let keeps_input = matches!(join.inputs[..], [kept, made] if kept < nodes.start && made >= nodes.start);
     join.op == Op::Concat && keeps_input
+}
+
+/// The last join that lies directly in a scope. An import's does, where its branches do not nest.
+fn loose_join(graph: &Graph, id: ScopeId) -> Option<&Op> {
+    graph.scopes[id].children.iter().rev().find_map(|child| match *child {
+        Item::Node(node) => Some(&graph.nodes[node].op).filter(|op| op.is_join()),
+        Item::Scope(_) => None,
+    })
 }
 
 fn scopes_in(graph: &Graph, id: ScopeId) -> impl Iterator<Item = ScopeId> {
@@ -146,7 +158,7 @@ fn is_whole(graph: &Graph, id: ScopeId) -> bool {
     let is_numbered = |id: ScopeId| graph.scopes[id].head.name.parse::<usize>().is_ok();
     let is_list = |id: ScopeId| graph.scopes[id].head.kind == ScopeKind::Repeat;
     let is_block = match head.block {
-        _ if head.kind.is_join() => true,
+        _ if head.kind.is_join() || loose_join(graph, id).is_some() => true,
         Some(_) => !is_list(id) && !scopes_in(graph, id).any(is_list),
         None => is_numbered(id) && !scopes_in(graph, id).any(is_numbered),
     };

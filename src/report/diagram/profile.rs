@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use unicode_width::UnicodeWidthStr;
 
 use super::parts::{Motif, Part};
 use super::{Diagram, Subject};
-use crate::graph::{INPUT, Item, NodeId, ScopeId, Shape};
+use crate::graph::{INPUT, Item, NodeId, Scope, ScopeId, Shape};
 use crate::report::layers::describe;
+use crate::report::table::clip;
 
 /// A run of parts that is drawn as one slab.
 #[derive(Debug, Clone, PartialEq)]
@@ -30,6 +32,24 @@ pub struct Section {
 }
 
 impl Section {
+    /// Its name in `width` cells. What it keeps longest is its number, which tells it from its neighbours.
+    pub fn abridged_name(&self, width: usize) -> String {
+        let mut name = self.name.as_str();
+        let is_number = |letter: char| letter.is_ascii_digit();
+        while name.width() > width
+            && let Some((outer, inner)) = name.split_once('.')
+            && inner.starts_with(char::is_alphabetic)
+            && !outer.contains(|letter| is_number(letter) || letter == '–')
+        {
+            name = inner;
+        }
+        let first = name.split('–').next().unwrap_or(name);
+        match first.find(is_number).map(|at| name.split_at(at)) {
+            Some((stem, number)) if number.width() + 2 <= width => clip(stem, width - number.width()) + number,
+            _ => clip(name, width),
+        }
+    }
+
     /// Empty for a section that costs nothing.
     pub fn written_share(&self) -> String {
         match self.share {
@@ -241,20 +261,24 @@ impl Diagram<'_> {
 
     /// The scope that has these parts' weights and no others, or else the first part's name and the last's.
     pub(super) fn name(&self, parts: &[&Part]) -> String {
-        let graph = self.graph;
         let (Some(first), Some(last)) = (parts.first(), parts.last()) else { return String::new() };
-        let nodes = first.nodes.start..last.nodes.end;
-        let is_theirs = |id: &ScopeId| {
-            let scope = &graph.scopes[*id];
-            let mut others = (scope.nodes.start..nodes.start).chain(nodes.end..scope.nodes.end);
-            let has_them =
-                scope.nodes.contains(&last.nodes.start) && parts.iter().any(|part| self.weighted_in(part) > 0);
-            !scope.path.is_empty() && has_them && others.all(|other| !graph.nodes[other].op.is_weighted())
-        };
-        match graph.ancestors(first.item).filter(is_theirs).last() {
-            Some(id) => graph.scopes[id].path.clone(),
-            None => span(graph.path_of(first.item), graph.path_of(last.item)),
+        let own_name = |part: &Part| self.owner(part, part).unwrap_or(self.graph.path_of(part.item));
+        match self.owner(first, last) {
+            Some(path) => path.to_owned(),
+            None => span(own_name(first), own_name(last)),
         }
+    }
+
+    /// The outermost named scope whose weights are those from one part to another.
+    fn owner(&self, first: &Part, last: &Part) -> Option<&str> {
+        let has_weights = |mut nodes: Range<NodeId>| nodes.any(|id| self.graph.nodes[id].op.is_weighted());
+        let is_owner = |scope: &&Scope| {
+            let has_others =
+                || has_weights(scope.nodes.start..first.nodes.start) || has_weights(last.nodes.end..scope.nodes.end);
+            !scope.path.is_empty() && scope.nodes.contains(&last.nodes.start) && !has_others()
+        };
+        let owner = self.graph.ancestors(first.item).map(|id| &self.graph.scopes[id]).filter(is_owner).last()?;
+        has_weights(first.nodes.start..last.nodes.end).then_some(&owner.path)
     }
 }
 

@@ -18,6 +18,7 @@ const INK: &str = "#2b2f36";
 const GREY: &str = r##" fill="#666c76""##;
 const BOLD: &str = r#" font-weight="bold""#;
 const MOST_SECTIONS: usize = 14;
+const LONGEST_NAME: usize = 18;
 /// The height of the lines under a section.
 const LABELS: f64 = 122.0;
 /// The height kept above the slabs for their counts.
@@ -141,7 +142,8 @@ fn profile(sections: &[Section], [left, top]: [f64; 2], [width, height]: [f64; 2
     let tallest = ((height - LABELS - COUNTS) / 1.2).min(300.0);
     let depth_of = |section: &Section| 0.2 * tallest * section.height;
     let need = |section: &Section| {
-        let labels = [&section.name, &section.shape.to_string()].map(|label| text_width(label, 15.0).min(130.0));
+        let labels =
+            [section.abridged_name(LONGEST_NAME), section.shape.to_string()].map(|label| text_width(&label, 15.0));
         labels[0].max(labels[1]).max(depth_of(section) + 100.0 * section.width).max(50.0) + 14.0
     };
     let stretch = width / sections.iter().map(need).sum::<f64>();
@@ -169,7 +171,7 @@ fn profile(sections: &[Section], [left, top]: [f64; 2], [width, height]: [f64; 2
 
         let room = column - 8.0;
         let [paint, ink] = [0.0, -0.25].map(|white| format!(r#" fill="{}""#, tint(section.motif, white)));
-        svg += &fitted([middle, labels + 20.0], 16.0, room, "middle", BOLD, &section.name);
+        svg += &fitted([middle, labels + 20.0], 16.0, room, "middle", BOLD, &section.abridged_name(LONGEST_NAME));
         svg += &fitted([middle, labels + 40.0], 15.0, room, "middle", "", &section.shape.to_string());
         for (line, words) in [0.0, 15.0].into_iter().zip(two_lines(&section.kind, room / 13.0)) {
             svg += &fitted([middle, labels + 59.0 + line], 13.0, room, "middle", &ink, words);

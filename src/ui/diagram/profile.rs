@@ -11,7 +11,7 @@ use unicode_width::UnicodeWidthStr;
 use crate::graph::NodeId;
 use crate::report::diagram::{Diagram, Motif, Section};
 use crate::ui::look::{self, BOLD, Capabilities, FAINT, PLAIN, SELECTED};
-use crate::ui::pane::{clip, put};
+use crate::ui::pane::put;
 
 const EIGHTHS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 /// A name is cut no shorter than this to make room for another section.
@@ -67,9 +67,11 @@ impl Labels {
         let mut widths = sections.iter().map(|section| self.least_width(section)).collect_vec();
         let mut spare = room.saturating_sub(widths.iter().sum());
         let named = |section: &Section| section.name.width().min(LONGEST_NAME) + 1;
+        let sorted =
+            |section: &Section| if has_kinds { section.kind.find(' ').unwrap_or(section.kind.len()) + 1 } else { 0 };
         let described = |section: &Section| if has_kinds { section.kind.width().min(LONGEST_NAME) + 2 } else { 0 };
         let roomy = |section: &Section| named(section).max(10 + (12.0 * section.width) as usize) + 2;
-        for wanted in [&named as &dyn Fn(&Section) -> usize, &described, &roomy] {
+        for wanted in [&named as &dyn Fn(&Section) -> usize, &sorted, &described, &roomy] {
             for _ in 0..2 * LONGEST_NAME {
                 for (width, section) in widths.iter_mut().zip(sections) {
                     if spare > 0 && *width < wanted(section) && self.covers(section) {
@@ -116,7 +118,7 @@ pub fn draw(
         let style = look::of_motif(section.motif);
         let mut lines = Vec::new();
         if labels.covers(section) {
-            lines.push(Line::styled(abridged(&section.name, room), if is_selected { SELECTED } else { BOLD }));
+            lines.push(Line::styled(section.abridged_name(room), if is_selected { SELECTED } else { BOLD }));
             lines.push(Line::raw(labels.shape(section)));
             if has_kinds {
                 lines.push(Line::styled(first_words(&section.kind, room), style));
@@ -135,28 +137,10 @@ pub fn draw(
     }
 }
 
-/// A name in `width` cells. It keeps its number, which is what tells it from its neighbours.
-fn abridged(name: &str, width: usize) -> String {
-    if name.width() <= width {
-        return name.to_owned();
-    }
-    let first = name.split('–').next().unwrap_or(name);
-    let digit = first.find(|letter: char| letter.is_ascii_digit());
-    match (first.split_once('.'), digit.map(|at| &name[at..])) {
-        (Some((outer, inner)), _)
-            if inner.starts_with(char::is_alphabetic) && digit.is_none_or(|at| at > outer.len()) =>
-        {
-            abridged(&name[outer.len() + 1..], width)
-        }
-        (_, Some(number)) if number.width() + 2 <= width => clip(name, width - number.width()) + number,
-        _ => clip(name, width),
-    }
-}
-
-fn first_words(text: &str, room: usize) -> String {
+/// A stump of one word would say nothing.
+fn first_words(text: &str, room: usize) -> &str {
     let ends = text.match_indices(' ').map(|(space, _)| space).chain([text.len()]);
-    let mut starts = ends.map(|end| &text[..end]);
-    starts.rfind(|start| start.width() <= room).map_or_else(|| clip(text, room), str::to_owned)
+    ends.map(|end| &text[..end]).rfind(|start| start.width() <= room).unwrap_or_default()
 }
 
 fn share(section: &Section, largest: f64) -> Line<'static> {
@@ -191,7 +175,10 @@ fn draw_bar(section: &Section, width: u16, area: Rect, capabilities: Capabilitie
         let count = Line::styled(format!("×{}", section.repeats), BOLD);
         match area.height.checked_sub(rows + 1) {
             Some(row) => put(count.centered(), area, row.into(), buffer),
-            None => put(count.right_aligned(), area, 0, buffer),
+            None => {
+                let x = (left + width).min(area.right().saturating_sub(count.width() as u16)).max(area.x);
+                put(count, Rect { x, width: area.right() - x, ..area }, 0, buffer);
+            }
         }
     }
 }
