@@ -163,12 +163,15 @@ fn main() {
         let times: Vec<String> = states.iter_mut().map(|state| format!("{:.1}", view(state, keys, |_| {}))).collect();
         println!("| {name} | {} |", times.join(" | "));
     }
-    let diagrams = cnn_tui::preset::names().into_iter().map(|name| {
-        let mut state = State::new(RunSpec::new(Model::open(name, None).unwrap())).unwrap();
-        (view(&mut state, "PjjlgP", |_| {}), name)
-    });
+    let diagram =
+        |model: &str| view(&mut State::new(RunSpec::new(Model::open(model, None).unwrap())).unwrap(), "PjjlgP", |_| {});
+    let diagrams = cnn_tui::preset::names().into_iter().map(|name| (diagram(name), name));
     let (slowest, name) = diagrams.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-    println!("\nThe slowest diagram of a preset is {name}'s: {slowest:.1} ms.");
+    let plain = folder.path().join("plain.yaml");
+    let layers = "conv: {out: 4, kernel: 3, padding: 1}, batch_norm, relu";
+    std::fs::write(&plain, format!("input: [3, 8, 8]\nlayers: [repeat: {{times: 3334, layers: [{layers}]}}]")).unwrap();
+    println!("\nThe diagram takes {slowest:.1} ms at the most for a preset, which is {name}.");
+    println!("For 10,000 layers with no blocks it takes {:.1} ms.", diagram(plain.to_str().unwrap()));
     println!("\n| View | Usual | Frame | Pictures | Larger | Frame | Pictures |\n|---|---|---|---|---|---|---|");
     for (name, models, setup, keys) in LIVE_VIEWS {
         let cells = models.map(|model| {

@@ -4,7 +4,6 @@
 //! read. So for the moment that the answer takes, the keys are read here too.
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use ratatui_image::picker::cap_parser::{Parser, Response};
 
 use crate::app::Event;
 
@@ -14,7 +13,8 @@ const PASTE: [&[u8]; 2] = [b"\x1b[200~", b"\x1b[201~"];
 pub struct Answer {
     /// The start of a sequence whose end has not come.
     pending: Vec<u8>,
-    pub responses: Vec<Response>,
+    /// All that was no key.
+    pub text: String,
 }
 
 impl Answer {
@@ -25,10 +25,9 @@ impl Answer {
         while let Some(len) = sequence_len(&self.pending) {
             let sequence = String::from_utf8_lossy(&self.pending[..len]).into_owned();
             self.pending.drain(..len);
-            let mut parser = Parser::new();
             match key(&sequence) {
                 Some(event) => events.push(event),
-                None => self.responses.extend(sequence.chars().flat_map(|letter| parser.push(letter))),
+                None => self.text += &sequence,
             }
         }
         events
@@ -46,7 +45,7 @@ impl Answer {
 
     /// Every terminal answers the last of the questions, whichever others it knows.
     pub fn is_complete(&self) -> bool {
-        self.pending.is_empty() && self.responses.contains(&Response::Status)
+        self.pending.is_empty() && self.text.contains("\x1b[0n")
     }
 }
 

@@ -56,7 +56,7 @@ impl Keyboard {
                     None => read_keys(send),
                 }
                 if let Some(question) = turn.take_if(|question| question.answer.is_complete()) {
-                    let _ = sender.send(Input::Answer(question.answer.responses));
+                    let _ = sender.send(Input::Answer(question.answer.text));
                     answered.notify_all();
                 }
             }

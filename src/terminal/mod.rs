@@ -10,7 +10,6 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ratatui_image::picker::cap_parser::Response;
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGTSTP, SIGWINCH};
 
 use self::input::Keyboard;
@@ -30,7 +29,7 @@ enum Input {
     Message(Message),
     Signal(i32),
     /// What the terminal says that it can show.
-    Answer(Vec<Response>),
+    Answer(String),
     /// There are new pixels to draw.
     Pixels,
 }
@@ -141,7 +140,7 @@ impl Explorer<'_> {
             has_changed |= !input.is_only_progress();
             match input {
                 Input::Message(message) => self.runtime.deliver(message, self.state),
-                Input::Answer(responses) => self.use_pixels(&responses),
+                Input::Answer(answer) => self.use_pixels(&answer),
                 Input::Signal(SIGWINCH) | Input::Pixels => {}
                 Input::Signal(SIGTSTP) => self.keyboard.lend(|| self.screen.suspend(false))?,
                 Input::Signal(SIGCONT) => self.screen.reenter()?,
@@ -159,10 +158,10 @@ impl Explorer<'_> {
         Ok(())
     }
 
-    fn use_pixels(&mut self, responses: &[Response]) {
+    fn use_pixels(&mut self, answer: &str) {
         let sender = self.sender.clone();
         let wake = move || _ = sender.send(Input::Pixels);
-        self.screen.pixels = Support::from_answer(responses).map(|support| Pixels::new(support, wake));
+        self.screen.pixels = Support::from_answer(answer).map(|support| Pixels::new(support, wake));
     }
 
     /// Carries out what the state has asked for, until that is to leave.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use image::{DynamicImage, Rgba, RgbaImage};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
-use ratatui::widgets::Widget;
+use ratatui::widgets::{Clear, Widget};
 use ratatui_image::picker::cap_parser::{Parser, QueryStdioOptions, Response};
 use ratatui_image::protocol::Protocol;
 use ratatui_image::protocol::iterm2::Iterm2;
@@ -18,6 +18,8 @@ use crate::ui::{Capabilities, PlacedPicture};
 
 /// Kitty keeps each picture under a number. Using the same ones again bounds the memory that it spends on them.
 const FIRST_KITTY_ID: u32 = 0x00c4_0001;
+/// A question about putting pictures in cells, and its answer. Before 0.28, kitty says nothing to it.
+const PLACEHOLDERS: [&str; 2] = ["\x1b_Gi=34,s=1,v=1,a=q,t=d,f=24,U=1;AAAA\x1b\\", "\x1b_Gi=34;OK"];
 /// Kitty scales a picture to its cells, so it can do without their true size.
 const USUAL_CELL: [usize; 2] = [20, 10];
 
@@ -47,11 +49,16 @@ pub fn may_be_shown(capabilities: Capabilities) -> bool {
 }
 
 pub fn question() -> String {
-    Parser::query(false, QueryStdioOptions { kitty_compression: true, ..Default::default() })
+    PLACEHOLDERS[0].to_owned()
+        + &Parser::query(false, QueryStdioOptions { kitty_compression: true, ..Default::default() })
 }
 
 impl Support {
-    pub fn from_answer(responses: &[Response]) -> Option<Self> {
+    pub fn from_answer(answer: &str) -> Option<Self> {
+        let mut parser = Parser::new();
+        let responses: Vec<Response> = answer.chars().flat_map(|letter| parser.push(letter)).collect();
+        let is_compressed = responses.contains(&Response::KittyCompression);
+        let is_old_kitty = is_compressed && !answer.contains(PLACEHOLDERS[1]);
         // SSH passes on `LC_` variables, which is why iTerm2 sets one.
         let is_iterm2 =
             variable("LC_TERMINAL") == "iTerm2" || ["iTerm.app", "WezTerm"].contains(&&*variable("TERM_PROGRAM"));
@@ -60,8 +67,8 @@ impl Support {
             Encoding::Iterm2
         } else if responses.contains(&Response::Sixel) {
             Encoding::Sixel
-        } else if responses.contains(&Response::Kitty) {
-            Encoding::Kitty { is_compressed: responses.contains(&Response::KittyCompression) }
+        } else if responses.contains(&Response::Kitty) && !is_old_kitty {
+            Encoding::Kitty { is_compressed }
         } else {
             return None;
         };
@@ -140,6 +147,7 @@ impl Pixels {
                 && done.has_same_screen(&self.latest)
                 && wanted.is_uncovered(buffer)
             {
+                Clear.render(wanted.area, buffer);
                 ratatui_image::Image::new(protocol).render(wanted.area, buffer);
             }
         }

@@ -268,9 +268,9 @@ fn the_inside_view_says_whose_layer_it_shows() {
     pty.press("4j", "Maps of the mini form's conv1").press("jjj", "the mini form has no maxpool");
 }
 
-const KITTY: &str = "\x1b_Gi=31;OK\x1b\\\x1b_Gi=32;OK\x1b\\\x1b[?62;c\x1b[6;20;10t\x1b[0n";
+const OLD_KITTY: &str = "\x1b_Gi=31;OK\x1b\\\x1b_Gi=32;OK\x1b\\\x1b[?62;c\x1b[6;20;10t\x1b[0n";
+const KITTY: &str = "\x1b_Gi=34;OK\x1b\\\x1b_Gi=31;OK\x1b\\\x1b_Gi=32;OK\x1b\\\x1b[?62;c\x1b[6;20;10t\x1b[0n";
 const SIXEL: &str = "\x1b[?62;4;22c\x1b[6;20;10t\x1b[0n";
-const NO_PIXELS: &str = "\x1b[?62;22c\x1b[6;20;10t\x1b[0n";
 
 impl Pty {
     fn times_sent(&self, text: &str) -> usize {
@@ -310,7 +310,7 @@ fn pictures_use_the_pixels_that_the_terminal_has() {
 fn keys_around_the_terminals_answer_arrive_and_the_answer_is_no_key() {
     let scratch = Scratch::new();
     let mut pty = asking(&scratch, &[]);
-    let (start, end) = NO_PIXELS.split_at(5);
+    let (start, end) = OLD_KITTY.split_at(5);
     pty.press(&format!("\x1b[B\x1b[B:fi{start}"), "Maps of tanh1");
     pty.press(&format!("{end}nd 卷\x1b[200~q\x1b[201~"), ":find 卷q");
     // Crossterm has the keys again by now, and a stray answer must not reach the line either.

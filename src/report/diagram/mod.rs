@@ -6,14 +6,16 @@ mod lanes;
 mod layout;
 mod parts;
 mod profile;
+mod subject;
 mod svg;
 mod wiring;
 
 pub use layout::{Extent, Layout, Metrics, Placed};
 pub use parts::Motif;
 pub use profile::Section;
+pub use subject::Subject;
 pub use svg::figure;
-pub use wiring::{Detail, Role, Step, Subject};
+pub use wiring::{Detail, Role, Step};
 
 use self::parts::Part;
 use crate::graph::{Graph, Item, NodeId, ROOT};
@@ -25,6 +27,8 @@ pub struct Diagram<'a> {
     pub cost_name: &'static str,
     /// For each node, the cost of all before it; and last the total.
     costs_before: Vec<f64>,
+    /// How many layers read each node.
+    readers: Vec<u32>,
 }
 
 impl<'a> Diagram<'a> {
@@ -34,10 +38,14 @@ impl<'a> Diagram<'a> {
 
     pub fn with_cost(graph: &'a Graph, cost_name: &'static str, cost_of: impl Fn(NodeId) -> f64) -> Self {
         let mut costs_before = vec![0.0];
-        for id in 0..graph.nodes.len() {
+        let mut readers = vec![0; graph.nodes.len()];
+        for (id, node) in graph.nodes.iter().enumerate() {
             costs_before.push(costs_before[id] + cost_of(id));
+            for &input in &node.inputs {
+                readers[input] += 1;
+            }
         }
-        Self { graph, parts: parts::of(graph), cost_name, costs_before }
+        Self { graph, parts: parts::of(graph), cost_name, costs_before, readers }
     }
 
     /// The block or main layer after the one that holds `item`, or the one before it.

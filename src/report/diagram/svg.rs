@@ -1,13 +1,14 @@
 //! The diagram as a figure: the network on one slide, or one block.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use super::layout::Link;
 use super::{Detail, Diagram, Extent, Layout, Metrics, Motif, Placed, Role, Section, Step, Subject};
-use crate::graph::Graph;
+use crate::graph::{Cost, Graph, INPUT, NodeId};
 use crate::report::figure::{document, text, text_width};
 use crate::report::numbers::Numbers;
 
@@ -79,8 +80,8 @@ fn heading(title: &str, subtitle: &str, width: f64) -> String {
         + &fitted([MARGIN, 80.0], 17.0, room, "start", GREY, subtitle)
 }
 
-fn costs(graph: &Graph, nodes: std::ops::Range<usize>) -> String {
-    let cost: crate::graph::Cost = graph.nodes[nodes].iter().map(|node| node.cost).sum();
+fn costs(graph: &Graph, nodes: Range<NodeId>) -> String {
+    let cost: Cost = graph.nodes[nodes].iter().map(|node| node.cost).sum();
     let params = Numbers::Exact.count(cost.params);
     let macs = Numbers::Short.count(cost.macs);
     if cost.unknown > 0 {
@@ -230,7 +231,7 @@ fn slab(section: &Section, [middle, axis]: [f64; 2], [length, height]: [f64; 2],
 /// The fullest wiring that need not shrink much to fit `room`.
 fn wiring(diagram: &Diagram<'_>, subject: &Subject, room: [f64; 2]) -> Layout {
     let laid_out = |(detail, is_low): (Detail, bool)| {
-        let steps = diagram.wiring(subject, detail, 0);
+        let steps = diagram.wiring(subject, detail, INPUT);
         let widest = steps.iter().map(|step| step.channels).max().unwrap_or(1);
         let metrics = Metrics { gap: 20, track: 24, leading: if is_low { 6 } else { 16 } };
         Layout::new(steps, metrics, |step| extent(step, widest, is_low))

@@ -1,13 +1,13 @@
 //! A block as steps that read one another, with what would crowd the picture folded into single boxes.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use itertools::Itertools;
 
-use super::Diagram;
-use super::parts::{Motif, Part, is_note};
-use crate::graph::{Graph, Item, NodeId, Op, ScopeId, ScopeKind};
+use super::parts::{Motif, is_note};
+use super::{Diagram, Subject};
+use crate::graph::{Graph, INPUT, Item, NodeId, Op, ScopeId, ScopeKind};
 use crate::report::cells::short_name;
 use crate::report::layers::describe;
 use crate::report::outline::symbol;
@@ -15,6 +15,9 @@ use crate::text;
 
 /// More layers in a row than this are folded, but for those around the selection.
 const LONGEST_CHAIN: usize = 40;
+/// For each [`Detail`], how many of a row of plain layers, and of a dense block's, show around the selection.
+const LONGEST_ROW: [usize; 5] = [LONGEST_CHAIN, 30, 20, 12, 6];
+const DENSE_LAYERS: [usize; 5] = [4, 3, 3, 2, 1];
 /// More copies, or more branches from one place, are folded too.
 const MOST_COPIES: usize = 3;
 const MOST_BRANCHES: usize = 6;
@@ -47,7 +50,7 @@ pub enum Role {
 }
 
 /// How much a step says, from the most to the least.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Detail {
     Full,
     Short,
@@ -59,106 +62,21 @@ pub enum Detail {
     Least,
 }
 
-/// What a wiring shows.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Subject {
-    pub name: String,
-    pub kind: String,
-    /// The named block's own description.
-    pub about: String,
-    pub nodes: Range<NodeId>,
-    /// `None` for layers that only stand in a row.
-    pub motif: Option<Motif>,
-    items: Vec<Item>,
-}
-
 impl Diagram<'_> {
-    /// What to draw while `item` is selected: the block around it or, for a stage, its typical block.
-    pub fn subject(&self, item: Item) -> Option<Subject> {
-        let nodes = self.graph.nodes_of(item);
-        let run = self.part_index(nodes.start)..self.part_index(nodes.end - 1) + 1;
-        (!self.parts.is_empty()).then(|| self.subject_of_part(self.typical(&run)))
-    }
-
-    /// [`subject`](Self::subject), but a block within a block is drawn on its own.
-    pub fn subject_alone(&self, item: Item) -> Option<Subject> {
-        let nodes = self.graph.nodes_of(item);
-        let around = self.graph.nodes_of(self.parts.get(self.part_index(nodes.start))?.item);
-        if matches!(item, Item::Node(_)) || nodes.len() >= around.len() || nodes.end > around.end {
-            return self.subject(item);
-        }
-        Some(self.subject_of_block(&Part { item, nodes, motif: Motif::of(self.graph, item) }))
-    }
-
-    pub(super) fn subject_of_part(&self, index: usize) -> Subject {
-        let part = &self.parts[index];
-        let is_dense = part.motif == Motif::Dense;
-        let is_layer = |part: &Part| part.motif != Motif::Dense && self.main_layers(part) <= 1;
-        if !is_dense && !is_layer(part) {
-            return self.subject_of_block(part);
-        }
-        // A single layer is shown among its neighbours.
-        let container = self.containers(part).next();
-        let belongs = |other: &&Part| {
-            let is_alike = if is_dense { other.motif == Motif::Dense } else { is_layer(other) };
-            is_alike && self.containers(other).next() == container
-        };
-        let before = self.parts[..index].iter().rev().take_while(belongs).count();
-        let after = self.parts[index..].iter().take_while(belongs).count();
-        let run = self.parts[index - before..index + after].iter().collect_vec();
-        let mut subject = self.subject_of_block(part);
-        subject.nodes = run[0].nodes.start..run[run.len() - 1].nodes.end;
-        subject.name = self.name(&run);
-        subject.motif = is_dense.then_some(Motif::Dense);
-        if is_dense {
-            subject.kind = format!("{} ×{}", subject.kind, run.len());
-            subject.items = run.iter().map(|part| part.item).collect();
-        } else if run.len() > 1 {
-            subject.kind.clear();
-            subject.about.clear();
-            subject.items = run.iter().flat_map(|part| self.items(part)).collect();
-        }
-        subject
-    }
-
-    fn subject_of_block(&self, part: &Part) -> Subject {
-        let block = match part.item {
-            Item::Scope(id) => self.graph.scopes[id].head.block.as_ref(),
-            Item::Node(_) => None,
-        };
-        Subject {
-            name: self.graph.path_of(part.item).to_owned(),
-            kind: self.kind(part),
-            about: block.map(|block| block.about.clone()).unwrap_or_default(),
-            nodes: part.nodes.clone(),
-            motif: Some(part.motif),
-            items: self.items(part).collect(),
-        }
-    }
-
-    fn main_layers(&self, part: &Part) -> usize {
-        self.graph.nodes[part.nodes.clone()].iter().filter(|node| !is_note(&node.op)).count()
-    }
-
-    fn items(&self, part: &Part) -> impl Iterator<Item = Item> + use<> {
-        let notes = self.graph.nodes_of(part.item).end..part.nodes.end;
-        [part.item].into_iter().chain(notes.map(Item::Node))
-    }
-
-    /// Each step comes after those that it reads. Whatever is folded, the step of `selected` is there.
+    /// Each step comes after those that it reads. What is folded is never `selected`, which is the input if nothing is.
     pub fn wiring(&self, subject: &Subject, detail: Detail, selected: NodeId) -> Vec<Step> {
-        let graph = self.graph;
-        let mut readers: HashMap<NodeId, usize> = HashMap::new();
-        for node in &graph.nodes[subject.nodes.clone()] {
-            for &input in &node.inputs {
-                *readers.entry(input).or_default() += 1;
-            }
-        }
-        let mut wiring = Wiring { graph, detail, selected, readers, steps: Vec::new(), step_of: HashMap::new() };
-        if subject.motif == Some(Motif::Dense) {
-            wiring.dense(&subject.items);
-        } else {
-            wiring.chain(&subject.items, LONGEST_CHAIN, 0);
+        let mut wiring = Wiring {
+            graph: self.graph,
+            readers: &self.readers,
+            detail,
+            selected,
+            steps: Vec::new(),
+            step_of: BTreeMap::new(),
+        };
+        match subject.motif {
+            Some(Motif::Dense) => wiring.dense(&subject.items),
+            None if selected != INPUT => wiring.chain(&subject.items, LONGEST_ROW[detail as usize], 0),
+            _ => wiring.chain(&subject.items, LONGEST_CHAIN, 0),
         }
         wiring.finish()
     }
@@ -168,17 +86,16 @@ struct Wiring<'a> {
     graph: &'a Graph,
     detail: Detail,
     selected: NodeId,
-    /// How many of the subject's layers read each node.
-    readers: HashMap<NodeId, usize>,
+    readers: &'a [u32],
     steps: Vec<Step>,
-    /// The step that gives each node's value.
-    step_of: HashMap<NodeId, usize>,
+    /// By its last node, each run of nodes that has been drawn: its first node, and the step that gives their values.
+    step_of: BTreeMap<NodeId, (NodeId, usize)>,
 }
 
 impl Wiring<'_> {
     fn push(&mut self, role: Role, title: String, nodes: Range<NodeId>, inputs: Vec<usize>) -> usize {
         let channels = self.graph.nodes[nodes.end - 1].shape.channels();
-        self.step_of.insert(nodes.end - 1, self.steps.len());
+        self.step_of.insert(nodes.end - 1, (nodes.start, self.steps.len()));
         self.steps.push(Step { role, title, note: String::new(), nodes, channels, inputs });
         self.steps.len() - 1
     }
@@ -192,9 +109,9 @@ impl Wiring<'_> {
 
     /// The step that gives a node's value: a new start, if that comes from outside.
     fn source(&mut self, node: NodeId) -> usize {
-        match self.step_of.get(&node) {
-            Some(&step) => step,
-            None => self.end(self.graph.nodes[node].shape.to_string(), node, vec![]),
+        match self.step_of.range(node..).next() {
+            Some((_, &(first, step))) if first <= node => step,
+            _ => self.end(self.graph.nodes[node].shape.to_string(), node, vec![]),
         }
     }
 
@@ -251,9 +168,9 @@ impl Wiring<'_> {
         let mut inputs = outside.map(|&input| self.source(input)).collect_vec();
         if inputs.len() > 1 {
             inputs = vec![self.push(Role::Join, "●".to_owned(), nodes.start..nodes.start + 1, inputs)];
+            self.step_of.remove(&nodes.start);
         }
-        let step = self.push(Role::Layer(motif), title, nodes.clone(), inputs);
-        self.step_of.extend(nodes.map(|node| (node, step)));
+        self.push(Role::Layer(motif), title, nodes, inputs);
     }
 
     fn scope(&mut self, id: ScopeId, depth: usize) {
@@ -317,14 +234,14 @@ impl Wiring<'_> {
         let input = node.inputs[0];
         let before = self.source(input);
         let word = note_word(&node.op);
-        let is_only_reader = self.readers.get(&input) == Some(&1) && self.steps[before].nodes.end == id;
+        let is_only_reader = self.readers[input] == 1 && self.steps[before].nodes.end == id;
         let step = &mut self.steps[before];
         let words = match step.role {
             Role::Layer(_) if is_only_reader => &mut step.note,
             Role::Aside if is_only_reader => &mut step.title,
             _ if self.detail >= Detail::Bare => {
                 step.nodes.end += usize::from(is_only_reader);
-                self.step_of.insert(id, before);
+                self.step_of.insert(id, (id, before));
                 return;
             }
             _ => {
@@ -334,7 +251,7 @@ impl Wiring<'_> {
         };
         *words = if words.is_empty() { word } else { format!("{words} {word}") };
         step.nodes.end = id + 1;
-        self.step_of.insert(id, before);
+        self.step_of.insert(id, (id, before));
     }
 
     fn title(&self, id: NodeId) -> String {
@@ -442,7 +359,7 @@ impl Wiring<'_> {
     /// Each layer reads all that came before it. The graph has that as one growing concatenation, which hides the idea.
     fn dense(&mut self, layers: &[Item]) {
         let graph = self.graph;
-        let open = self.window(layers, [4, 3, 3, 2, 1][self.detail as usize]);
+        let open = self.window(layers, DENSE_LAYERS[self.detail as usize]);
         let groups =
             [&layers[..open.start]].into_iter().chain(layers[open.clone()].chunks(1)).chain([&layers[open.end..]]);
         let Some(whole) = self.nodes_of(layers) else { return };

@@ -8,7 +8,7 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Flex, Layout, Margin, Rect};
 use ratatui::text::{Line, Span};
 
-use self::wiring::Wiring;
+use self::wiring::{Layouts, Wiring};
 use super::look::{BOLD, Capabilities, FAINT};
 use super::pane::{clip_start, frame, put};
 use crate::app::{Pane, State};
@@ -28,11 +28,12 @@ pub fn draw(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut 
     let subject = if is_whole { diagram.signatures().into_iter().next() } else { diagram.subject(item) };
 
     let inner = area.inner(Margin::new(2, 1));
-    let wiring_in = |room: Rect| Some(Wiring::fitted(&diagram, subject.as_ref()?, &selected, room));
+    let layouts = subject.as_ref().map(|subject| Layouts::new(&diagram, subject, selected.start));
+    let wiring_in = |room: Rect| layouts.as_ref().map(|layouts| layouts.fitted(room));
     let (profile_area, wiring) = if diagram.is_one_block() {
         (None, wiring_in(inner))
     } else {
-        match share(inner, wiring_in) {
+        match layouts.as_ref().and_then(|layouts| share(inner, layouts)) {
             Some((profile_area, wiring)) => (Some(profile_area), Some(wiring)),
             None if is_whole => (Some(inner), None),
             None => (None, wiring_in(inner)),
@@ -69,12 +70,13 @@ fn caption(subject: &Subject, width: u16) -> Line<'static> {
 }
 
 /// Room for the profile above the whole wiring, or else beside it.
-fn share(inner: Rect, wiring_in: impl Fn(Rect) -> Option<Wiring>) -> Option<(Rect, Wiring)> {
+fn share(inner: Rect, layouts: &Layouts) -> Option<(Rect, Wiring<'_>)> {
     let [least_width, least_height] = LEAST_PROFILE;
     // The profile is given a fair part of a tall pane, unless the wiring needs that.
     for kept in [(inner.height * 9 / 20).clamp(least_height, TALLEST_PROFILE), least_height] {
         let room = Rect { height: inner.height.saturating_sub(kept), ..inner };
-        if let Some(mut wiring) = wiring_in(room).filter(Wiring::is_whole) {
+        let mut wiring = layouts.fitted(room);
+        if wiring.is_whole() {
             let height = wiring.size()[1];
             let air = ((room.height - height) / 2 + 1).min(3).min(room.height - height);
             let heights = [Length((inner.height - height - air).min(TALLEST_PROFILE)), Length(height + air)];
@@ -85,7 +87,8 @@ fn share(inner: Rect, wiring_in: impl Fn(Rect) -> Option<Wiring>) -> Option<(Rec
     }
     for kept in [inner.width / 2, least_width].into_iter().filter(|_| inner.height >= least_height) {
         let room = Rect { width: inner.width.saturating_sub(kept.max(least_width) + 1), ..inner };
-        if let Some(mut wiring) = wiring_in(room).filter(Wiring::is_whole) {
+        let mut wiring = layouts.fitted(room);
+        if wiring.is_whole() {
             let [left, right] = Layout::horizontal([Fill(1), Length(wiring.size()[0])]).spacing(1).areas(inner);
             wiring.area = right;
             return Some((left, wiring));

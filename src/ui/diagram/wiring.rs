@@ -44,9 +44,12 @@ const CHOICES: [(Form, Detail); 14] = [
     (Form::Title, Detail::Least),
 ];
 
-pub struct Wiring {
+/// A block laid out in each form, from the largest to the smallest.
+pub struct Layouts(Vec<(Form, Layout)>);
+
+pub struct Wiring<'a> {
     pub area: Rect,
-    layout: Layout,
+    layout: &'a Layout,
     form: Form,
 }
 
@@ -63,24 +66,31 @@ fn extent(step: &Step, form: Form) -> Extent {
     }
 }
 
-impl Wiring {
-    pub fn fitted(diagram: &Diagram<'_>, subject: &Subject, selected: &Range<NodeId>, area: Rect) -> Self {
-        let laid_out = |(form, detail): (Form, Detail)| {
+impl Layouts {
+    pub fn new(diagram: &Diagram<'_>, subject: &Subject, selected: NodeId) -> Self {
+        let mut steps = HashMap::new();
+        let mut layouts = Vec::new();
+        for (form, detail) in CHOICES {
             let gap = if form == Form::Framed && detail == Detail::Full { 2 } else { 1 };
             let track = if detail >= Detail::Bare { 1 } else { gap + 1 };
-            let steps = diagram.wiring(subject, detail, selected.start);
-            Self {
-                area,
-                form,
-                layout: Layout::new(steps, Metrics { gap, track, leading: 1 }, |step| extent(step, form)),
+            let steps = steps.entry(detail).or_insert_with(|| diagram.wiring(subject, detail, selected));
+            let layout = Layout::new(steps.clone(), Metrics { gap, track, leading: 1 }, |step| extent(step, form));
+            // Notes in line would hide the shape of any but a simple block.
+            if form != Form::Inline || layout.size[1] <= 2 {
+                layouts.push((form, layout));
             }
-        };
-        // Notes in line would hide the shape of any but a simple block.
-        let is_clear = |wiring: &Self| wiring.form != Form::Inline || wiring.layout.size[1] <= 2;
-        let whole = CHOICES.into_iter().map(laid_out).filter(is_clear).find(Self::is_whole);
-        whole.unwrap_or_else(|| laid_out((Form::Title, Detail::Bare)))
+        }
+        Self(layouts)
     }
 
+    pub fn fitted(&self, area: Rect) -> Wiring<'_> {
+        let wiring = |index: usize| Wiring { area, form: self.0[index].0, layout: &self.0[index].1 };
+        // If it must scroll anyway, its inner blocks may as well be open.
+        (0..self.0.len()).map(wiring).find(Wiring::is_whole).unwrap_or_else(|| wiring(self.0.len() - 2))
+    }
+}
+
+impl Wiring<'_> {
     pub fn size(&self) -> [u16; 2] {
         self.layout.size.map(|side| u16::try_from(side).unwrap_or(u16::MAX))
     }
@@ -116,7 +126,7 @@ impl Wiring {
             excess => (centre[axis] - room[axis] / 2).clamp(0, excess),
         });
         let mut canvas = Canvas { area: self.area, origin, buffer };
-        canvas.links(&self.layout);
+        canvas.links(self.layout);
         // Filled boxes on neighbouring lines would run together.
         let layers = self.layout.boxes.iter().filter(|placed| matches!(placed.step.role, Role::Layer(_)));
         let lines = layers.map(|placed| placed.y).sorted();
