@@ -35,6 +35,7 @@ blocks:
 
   skip_connect:
     about: Passes its input on, halving the map if it must.
+    example: {stride: 2}
     args: &edge [out, stride: 1]
     layers: [factorized_reduce: {name: "", out: out, if: stride > 1}]
 

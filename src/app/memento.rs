@@ -96,6 +96,7 @@ impl State {
                 None => {}
             }
         }
+        let shelved = self.draft.history.left_behind(&self.bench.shown.spec).tail(MOST_SHELVED);
         Memento {
             shown: self.bench.shown.spec.stored(),
             baseline: self.bench.baseline.stored(),
@@ -104,7 +105,7 @@ impl State {
             save: save.map(absolute),
             lesson: self.course.as_ref().map(|course| (course.lesson.location.clone(), course.step)),
             is_unsaved: self.draft.history.is_unsaved(&self.bench.shown.spec.model),
-            shelved: self.draft.history.left_behind(&self.bench.shown.spec).map(RunSpec::stored).collect(),
+            shelved: shelved.map(RunSpec::stored).collect(),
         }
     }
 
@@ -153,6 +154,9 @@ impl State {
             let _ = self.act(action);
         }
         self.views.network.outline.query.clear();
+        if !memento.is_unsaved {
+            self.draft.history.note_saved(self.bench.shown.spec.model.clone());
+        }
         self.runs.unclaimed_save.clone_from(&memento.save);
         let kept = memento.runs.iter().map(|run| (&run.folder, run)).collect::<std::collections::HashMap<_, _>>();
         let mut selected = None;

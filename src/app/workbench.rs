@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::data_shapes::{DataShapes, Knowledge};
 use crate::graph::{Field, Graph};
 use crate::model::{LIVE_MACS, Network, Resolved, RunSpec, Use};
+use crate::preset::Misfit;
 use crate::report::layers::Cells;
 use crate::report::numbers::Numbers;
 use crate::run::Memory;
@@ -95,9 +96,15 @@ impl Shown {
             false => data.network(&spec, Use::Training).map(|(network, _)| network),
         };
         let trained = to_train.and_then(|network| spec.resolve_as(network));
+        let why_not = |error: anyhow::Error| match error.downcast_ref::<Misfit>() {
+            Some(misfit) if spec.model.has_mini() && !spec.model.edits().is_empty() => {
+                format!("the edits do not fit the mini form, so only `:set form=full` can train; {}", misfit.in_words())
+            }
+            _ => format!("{error:#}"),
+        };
         Ok(Self {
             fields: network.graph.fields(),
-            trained: trained.map(Arc::new).map_err(|error| format!("{error:#}")),
+            trained: trained.map(Arc::new).map_err(why_not),
             lacks_data: knowledge == Knowledge::Lacking,
             network,
             spec,

@@ -10,12 +10,13 @@ use crate::yaml::{Error, Result, Value, Yaml};
 impl Expander<'_> {
     /// Adds an entry under the name that it has claimed, as the edits have it, and then whatever they put after it.
     pub(super) fn place(&mut self, written: Written, name: &str) -> Result<()> {
+        let turn = self.turn.take();
         let path = match name {
             "" if written.kind.is_join() => {
                 let handle = self.names().next_join();
                 self.builder.path_for(&handle)
             }
-            "" => return self.build(&written, name).map(drop),
+            "" => return self.build(&written, name, None).map(drop),
             name => self.builder.path_for(name),
         };
         let edits = self.edits.at(&path);
@@ -23,10 +24,10 @@ impl Expander<'_> {
         if self.removes(&edits) {
             self.note_result(site.path.clone());
         } else {
-            if let Some(called) = self.build(site.current(), name).map_err(|error| self.blame(&site, error))? {
-                site.parameters = Some(called.parameters);
-                site.copy_of = called.copy_of;
-            }
+            let turn = turn.filter(|_| site.changed.is_none());
+            let called = self.build(site.current(), name, turn).map_err(|error| self.blame(&site, error))?;
+            site.parameters = called.parameters;
+            site.copy_of = called.copy_of;
         }
         self.finish_site(site, &edits)
     }

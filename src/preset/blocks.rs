@@ -5,7 +5,6 @@ use std::sync::{Arc, LazyLock};
 
 use super::args::Args;
 use super::catalogue::built_in_folder;
-use super::copies::Call;
 use super::expand::{Expander, built_in_kinds};
 use crate::expr::Env;
 use crate::graph::{Block, ScopeHead, ScopeKind};
@@ -46,9 +45,10 @@ pub(super) struct Parameter {
     pub default: Option<Yaml>,
 }
 
+#[derive(Default)]
 pub(super) struct Called {
-    /// The values of the block's arguments.
-    pub parameters: Env,
+    /// The values of a block's arguments.
+    pub parameters: Option<Env>,
     pub copy_of: Option<Range<usize>>,
 }
 
@@ -114,14 +114,15 @@ impl Expander<'_> {
             arguments.define(name.clone(), value);
         }
 
-        let edits = self.edits.inside(|| self.builder.path_for(name));
-        let call = Call { block: block.clone(), arguments: values, input: self.shape().clone(), edits };
-        let head = ScopeHead { name: name.to_owned(), kind: ScopeKind::Sequence, block: Some(block.info.clone()) };
+        let fill = |this: &mut Self| {
+            let env = arguments.with_lets(&block.body)?;
+            let head = ScopeHead { name: name.to_owned(), kind: ScopeKind::Sequence, block: Some(block.info.clone()) };
+            this.scoped(head, |this| this.list(&block.layers, &env))
+        };
         self.library.calls.push(block.clone());
-        let fill = |this: &mut Self| this.list(&block.layers, &arguments.with_lets(&block.body)?);
-        let copy_of = self.expand_or_copy(call, head, fill)?;
+        let copy_of = self.expand_or_copy(&block.body, values, name, fill)?;
         self.library.calls.pop();
-        Ok(Called { parameters: arguments, copy_of })
+        Ok(Called { parameters: Some(arguments), copy_of })
     }
 }
 

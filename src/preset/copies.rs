@@ -1,27 +1,26 @@
-//! A deep network calls one block again and again, with the same arguments on the same shape. Such a call is expanded
-//! once, and its layers are then copied.
+//! A deep network calls one block, or takes a turn of one repeat, again and again with the same values on the same
+//! shape. Such a call is expanded once, and its layers are then copied.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use minijinja::Value;
 
-use super::blocks::Definition;
 use super::expand::Expander;
 use super::site::Site;
-use crate::graph::{ScopeHead, ScopeId, Shape};
-use crate::yaml::Result;
+use crate::graph::{ScopeId, Shape};
+use crate::yaml::{self, Result, Yaml};
 
 /// Enough for a repeat whose body has several blocks.
 const MOST_TEMPLATES: usize = 8;
 
-/// All that a block's layers follow from.
-pub(super) struct Call {
-    pub block: Arc<Definition>,
-    pub arguments: Vec<Value>,
-    pub input: Shape,
+/// All that its layers follow from.
+struct Call {
+    source: Yaml,
+    arguments: Vec<Value>,
+    input: Shape,
     /// The edits that reach into it; `None` if it is unlike any other.
-    pub edits: Option<Vec<usize>>,
+    edits: Option<Vec<usize>>,
 }
 
 /// A call that has been expanded.
@@ -40,7 +39,8 @@ impl Call {
         let is_same = |(own, other): (&Value, &Value)| {
             own == other && own.kind() == other.kind() && own.is_integer() == other.is_integer()
         };
-        Arc::ptr_eq(&self.block, &other.block)
+        Arc::ptr_eq(&self.source.value, &other.source.value)
+            && self.arguments.len() == other.arguments.len()
             && self.input == other.input
             && self.edits == other.edits
             && self.arguments.iter().zip(&other.arguments).all(is_same)
@@ -48,17 +48,21 @@ impl Call {
 }
 
 impl Expander<'_> {
-    /// Runs `fill` in a new scope, or copies what it gave for the same call. Gives the sites that a copy stands for.
+    /// Runs `fill`, which adds the scope `name` from `source`, or copies what it gave for the same `arguments`. Gives the
+    /// sites that a copy stands for.
     pub(super) fn expand_or_copy(
         &mut self,
-        call: Call,
-        head: ScopeHead,
+        source: &Yaml,
+        arguments: Vec<Value>,
+        name: &str,
         fill: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Option<Range<usize>>> {
-        let can_share = call.edits.is_some() && !head.name.is_empty();
+        let edits = self.edits.inside(|| self.builder.path_for(name));
+        let call = Call { source: source.clone(), arguments, input: self.shape().clone(), edits };
+        let can_share = call.edits.is_some() && !name.is_empty();
         let template = self.templates.iter().rfind(|template| template.call.is_same(&call));
         if let Some(template) = template.filter(|template| can_share && template.depth >= self.depth)
-            && let Some(last) = self.builder.copy_scope(template.scope, &head.name, self.last)
+            && let Some(last) = self.builder.copy_scope(template.scope, name, self.last)
         {
             self.last = last;
             self.work += template.work;
@@ -68,7 +72,7 @@ impl Expander<'_> {
         let first_site = self.sites.len();
         let work = self.work;
         let entanglements = self.entanglements;
-        self.scoped(head, fill)?;
+        fill(self)?;
         if can_share && self.entanglements == entanglements && self.builder.next_scope() > scope {
             if self.templates.len() == MOST_TEMPLATES {
                 self.templates.remove(0);
@@ -77,6 +81,16 @@ impl Expander<'_> {
             self.templates.push(Template { call, scope, sites, depth: self.depth, work: self.work - work });
         }
         Ok(None)
+    }
+}
+
+/// Whether any expression in `yaml` could name the variable `word`.
+pub(super) fn mentions(yaml: &Yaml, word: &str) -> bool {
+    match &*yaml.value {
+        yaml::Value::Null => false,
+        yaml::Value::Scalar(text) => text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|part| part == word),
+        yaml::Value::List(items) => items.iter().any(|item| mentions(item, word)),
+        yaml::Value::Map(_) => yaml.entries().any(|(_, value)| mentions(value, word)),
     }
 }
 

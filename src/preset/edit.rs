@@ -202,10 +202,18 @@ impl Edit {
     }
 }
 
+/// Whether `name` is what edits call a join that has none.
+pub fn is_join_name(name: &str) -> bool {
+    name.strip_prefix(JOIN).is_some_and(|number| number.parse::<usize>().is_ok())
+}
+
 /// A join with no name goes by the block around it, as in the tree.
 pub fn shown_path(path: &str) -> &str {
-    let (group, name) = split_path(path);
-    if name.strip_prefix(JOIN) == Some("1") && !group.is_empty() { group } else { path }
+    match split_path(path) {
+        ("", name) if is_join_name(name) => "the residual",
+        (group, name) if is_join_name(name) => group,
+        _ => path,
+    }
 }
 
 /// A value as it is typed in a command.

@@ -7,7 +7,7 @@ use minijinja::Value;
 
 use super::args::{Arg, Args};
 use super::blocks::{Called, Library};
-use super::copies::Template;
+use super::copies::{Template, mentions};
 use super::edit::{Edit, EditIndex};
 use super::names::{Names, is_turn};
 use super::site::{Kind, Misfit, Site, Written};
@@ -55,6 +55,8 @@ pub(super) struct Expander<'a> {
     results: HashMap<String, NodeId>,
     indexed: NodeId,
     pub templates: Vec<Template>,
+    /// If the next entry is a turn of a repeat, the values that set it apart from other turns.
+    pub turn: Option<Vec<Value>>,
     /// Counts the entries that depend on more than their input, or are known by more than their nodes. A block that
     /// holds one is not copied.
     pub entanglements: usize,
@@ -99,6 +101,7 @@ pub(super) fn expand(
         results: HashMap::new(),
         indexed: INPUT,
         templates: Vec::new(),
+        turn: None,
         entanglements: 0,
         edits: index,
         reached: vec![false; edits.len()],
@@ -297,13 +300,13 @@ impl Expander<'_> {
         self.place(Written { kind, place: place.clone(), args, entry: entry.clone(), env }, &name)
     }
 
-    /// Adds an entry's layers under a name that has been claimed. For a block, says how it was called.
-    pub fn build(&mut self, written: &Written, name: &str) -> Result<Option<Called>> {
-        let Written { kind, place, args, env, .. } = written;
+    /// Adds an entry's layers under a name that has been claimed.
+    pub fn build(&mut self, written: &Written, name: &str, turn: Option<Vec<Value>>) -> Result<Called> {
+        let Written { kind, place, args, entry, env } = written;
         let mut args = Args { kind: kind.name(), place, yaml: args.clone(), env };
         let generates = matches!(kind, Kind::Block(_) | Kind::Structure { name: "repeat" | "table" | "cell", .. });
         self.generators += usize::from(generates);
-        let mut called = None;
+        let mut called = Called::default();
         match kind {
             Kind::Leaf { keys, .. } => {
                 args.expect(keys)?;
@@ -311,11 +314,15 @@ impl Expander<'_> {
             }
             Kind::Structure { keys, .. } => {
                 args.expect(keys)?;
-                self.structure(&args, name)?;
+                let fill = |this: &mut Self| this.structure(&args, name);
+                match turn {
+                    Some(values) => called.copy_of = self.expand_or_copy(entry, values, name, fill)?,
+                    None => fill(self)?,
+                }
             }
             Kind::Block(block) => {
                 args.expect(&kind.keys())?;
-                called = Some(self.call(block, &args, name).map_err(|error| error.seen_from(place))?);
+                called = self.call(block, &args, name).map_err(|error| error.seen_from(place))?;
             }
         }
         self.generators -= usize::from(generates);
@@ -404,11 +411,19 @@ impl Expander<'_> {
             return Err(times.yaml.error(format!("{count} repeats would pass the limit of 100,000 layers")));
         }
         let is_spliced = name.is_empty();
+        let lets = args.yaml.section("let")?;
+        let uses_turn = mentions(layers, "i");
+        // What the repeat sees from outside is not among a turn's values, so its turns are like no other repeat's.
+        let identity = Value::from(self.work);
         self.scoped(ScopeHead::new(name, if is_spliced { ScopeKind::Sequence } else { ScopeKind::Repeat }), |this| {
             for i in 0..count {
                 this.spend(args.place)?;
                 let env = this.seeing_input(args.env).with([("i", i.into())]).with_lets(&args.yaml)?;
+                let names = lets.keys().map(String::as_str).chain(uses_turn.then_some("i"));
+                let values = names.filter_map(|name| env.get(name)).chain([identity.clone()]);
+                this.turn = (!is_spliced).then(|| values.collect());
                 this.named_list(layers, &env, (!is_spliced).then(|| i.to_string()))?;
+                this.turn = None;
             }
             Ok(())
         })

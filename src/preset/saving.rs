@@ -32,8 +32,11 @@ impl Preset {
     /// The text to save at `path`, with `choices` as its defaults. `name` is the preset's if it is built in.
     pub fn to_saved_text(&self, choices: &Choices, path: &Path, built_in: Option<&str>) -> Result<String> {
         let is_own_file = self.is_from(path);
-        // A user's file keeps both of its forms.
-        let choices = Choices { mini: choices.mini && !is_own_file, ..choices.clone() };
+        // A user's file keeps both of its forms, and the mini form's input is not the file's.
+        let choices = match choices.mini && is_own_file {
+            true => Choices { set: choices.set.clone(), ..Choices::default() },
+            false => choices.clone(),
+        };
         let whole = self.to_yaml(&choices);
         let saver = Saver { path, wanted: outcome(&Self::parse(&File::built_in("preset", &whole))?) };
         let edits = self.unsaved_edits().iter();

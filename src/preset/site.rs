@@ -7,10 +7,12 @@ use std::sync::{Arc, LazyLock};
 use minijinja::Value;
 
 use super::blocks::Definition;
+use super::edit::shown_path;
 use super::expand::STRUCTURES;
 use super::leaves;
 use crate::expr::Env;
 use crate::graph::{NodeId, Shape};
+use crate::text;
 use crate::yaml::{self, Place, Yaml};
 
 /// What an entry of a list of layers is.
@@ -174,9 +176,24 @@ pub struct Misfit {
     pub input: Shape,
     /// What the branch and the shortcut give, if it is a residual and they differ.
     pub unequal: Option<[Shape; 2]>,
-    pub reason: String,
+    pub(super) reason: String,
     /// As a file's author is shown it.
     pub(super) error: yaml::Error,
+}
+
+impl Misfit {
+    /// Where and why, for someone who is not looking at a file.
+    pub fn in_words(&self) -> String {
+        let path = shown_path(&self.path);
+        let words = match &self.unequal {
+            Some([branch, shortcut]) => {
+                format!("{path}: the branch would give {branch} and the shortcut {shortcut}, which cannot be added")
+            }
+            None if self.reason.starts_with(path) => self.reason.clone(),
+            None => format!("{path}: {}", self.reason),
+        };
+        text::plain(&words).into_owned()
+    }
 }
 
 impl fmt::Display for Misfit {

@@ -1,10 +1,11 @@
 //! A mistake in a file, shown with its line.
 
 use std::fmt;
+use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use super::Place;
+use super::{NO_FILE, Place};
 use crate::text;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -44,6 +45,9 @@ impl Error {
         if self.place.file.path.is_some() || caller.file.path.is_none() {
             return self;
         }
+        if Arc::ptr_eq(&self.place.file, &NO_FILE) {
+            return self;
+        }
         let (line, _) = self.place.position();
         caller.error(format!("{} (in the built-in {}, line {line})", self.message, self.place.file.name))
     }
@@ -52,6 +56,9 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Place { file, chars } = &self.place;
+        if Arc::ptr_eq(file, &NO_FILE) {
+            return f.write_str(&text::plain(&self.message));
+        }
         let (line, column) = self.place.position();
         write!(f, "{}:{line}:{column}: {}", text::plain(&file.name), text::plain(&self.message))?;
         let source = text::plain(file.text.lines().nth(line - 1).unwrap_or_default());

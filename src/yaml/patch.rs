@@ -8,6 +8,8 @@ use itertools::Itertools;
 
 use super::{Place, Value, Yaml, quoted};
 
+const BREAKS: [char; 2] = ['\r', '\n'];
+
 pub struct Patch<'a> {
     document: &'a Yaml,
     text: &'a str,
@@ -22,7 +24,7 @@ impl<'a> Patch<'a> {
 
     /// The new text, unless changes overlap or would lose a comment.
     pub fn finish(mut self) -> Option<String> {
-        let newline = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
+        let newline = self.line_break(self.line_end(0)).unwrap_or("\n");
         self.changes.sort_by_key(|(bytes, _)| bytes.start);
         let mut text = String::new();
         let mut done = 0;
@@ -32,7 +34,7 @@ impl<'a> Patch<'a> {
             done = bytes.end;
         }
         text += &self.text[done..];
-        let mut comments = self.text.lines().filter_map(|line| line.rfind('#').map(|at| &line[at..]));
+        let mut comments = self.text.split(BREAKS).filter_map(|line| line.rfind('#').map(|at| &line[at..]));
         comments.all(|comment| text.contains(comment)).then_some(text)
     }
 
@@ -45,11 +47,15 @@ impl<'a> Patch<'a> {
     }
 
     fn line_start(&self, byte: usize) -> usize {
-        self.text[..byte].rfind('\n').map_or(0, |at| at + 1)
+        self.text[..byte].rfind(BREAKS).map_or(0, |at| at + 1)
     }
 
     fn line_end(&self, byte: usize) -> usize {
-        self.text[byte..].find(['\r', '\n']).map_or(self.text.len(), |at| byte + at)
+        self.text[byte..].find(BREAKS).map_or(self.text.len(), |at| byte + at)
+    }
+
+    fn line_break(&self, byte: usize) -> Option<&'static str> {
+        ["\r\n", "\n", "\r"].into_iter().find(|ending| self.text[byte..].starts_with(ending))
     }
 
     fn column(&self, byte: usize) -> usize {
@@ -157,7 +163,7 @@ impl<'a> Patch<'a> {
                 self.add(line + indent, "# ".to_owned());
             }
         } else {
-            let next_line = self.text[end..].find('\n').map_or(self.text.len(), |at| end + at + 1);
+            let next_line = end + self.line_break(end).map_or(0, str::len);
             self.changes.push((start..next_line, String::new()));
         }
         Some(())
@@ -182,7 +188,7 @@ impl<'a> Patch<'a> {
 
     /// Where each line among `bytes` starts, unless it is blank.
     fn line_starts(&self, bytes: Range<usize>) -> Vec<usize> {
-        let later = self.text[bytes.clone()].match_indices('\n').map(|(at, _)| bytes.start + at + 1);
+        let later = self.text[bytes.clone()].match_indices(BREAKS).map(|(at, _)| bytes.start + at + 1);
         std::iter::once(bytes.start).chain(later).filter(|&start| self.line_end(start) > start).collect()
     }
 }

@@ -141,6 +141,9 @@ fn it_is_plain_whether_an_edit_reaches_the_mini_form() {
         trained.network.graph.nodes.iter().any(|node| node.path == "layer2.0.conv1" && node.shape.channels() == 24)
     );
 
+    let state = edited("resnet18", "find layer4.1; insert max_pool kernel=4");
+    assert!(message(&state).contains("the edits do not fit the mini form"), "{}", message(&state));
+
     let state = edited("resnet18", "find maxpool; change kind=avg_pool");
     assert!(message(&state).contains("the mini form has no such layer"), "{}", message(&state));
     let trained = state.bench.shown.trained.clone().unwrap();
@@ -177,10 +180,10 @@ fn every_offer_inserts_as_it_is_offered_and_every_block_opens_by_name() {
         let mut state = edited("tiny-cnn", &format!("find {anchor}"));
         press(&mut state, &format!("O{kind}\r"));
         assert!(state.draft.refusal.is_none(), "{kind}");
-        // These two do nothing here: one passes its input on, and the other needs a shortcut.
-        assert!(["skip_connect", "stochastic_depth"].contains(&kind) || message(&state).contains(" added: "), "{kind}");
+        // It does nothing in a network with no shortcuts.
+        assert!(kind == "stochastic_depth" || message(&state).contains(" added: "), "{kind}");
     }
-    for name in preset::block_names().into_iter().filter(|&name| name != "skip_connect") {
+    for name in preset::block_names() {
         Model::open(name, None).unwrap().build(&Options::default(), None, Use::Training).unwrap();
     }
     let summary = Scratch::new().json("summary basic_block --set out=128 --set stride=2");
@@ -236,6 +239,7 @@ fn saving_over_a_file_keeps_its_comments_knobs_and_layout() {
         OWN.replace(": ", ":\t").replace("  #", "\t#").replace("\n\t#", "\n  #"),
         OWN.replace("\n  ", "\n").replace("\nwidth", "\n  width").trim_end().to_owned(),
         format!("---\n{OWN}...\n"),
+        OWN.replace('\n', "\r"),
         flow.to_owned(),
     ];
     let commands = "set width=4; find conv1; change stride=2; find conv2; change kernel=1 bias=false; find relu1; remove; \
@@ -248,7 +252,7 @@ fn saving_over_a_file_keeps_its_comments_knobs_and_layout() {
         if nth == 0 {
             insta::assert_snapshot!(written);
         }
-        for comment in text.lines().filter_map(|line| line.find('#').map(|at| &line[at..])) {
+        for comment in text.split(['\r', '\n']).filter_map(|line| line.find('#').map(|at| &line[at..])) {
             assert!(written.contains(comment), "{written}");
         }
         assert!(written.contains("2 * width") && written.matches("change").count() == 1, "{written}");
@@ -439,4 +443,14 @@ fn a_block_that_is_copied_is_the_block_that_would_be_expanded() {
     let graph =
         |unused| opened(scratch.write("net.yaml", text(unused)).path("net.yaml").to_str().unwrap()).graph().clone();
     assert_eq!(graph("0"), graph("i"));
+
+    let turns = |kernel: &str| {
+        let body =
+            format!("[conv: {{out: wide, kernel: {kernel}}}, residual: [repeat: {{times: 2, layers: [relu, tanh]}}]]");
+        let repeat = format!("repeat: {{times: 5, let: {{wide: out if i != 3 else 5}}, layers: {body}}}");
+        let text =
+            format!("input: [8, 8, 8]\nlayers: [table: {{columns: [out], rows: [8, 8, 4], layers: [{repeat}]}}]");
+        opened(scratch.write("net.yaml", text).path("net.yaml").to_str().unwrap()).graph().clone()
+    };
+    assert_eq!(turns("1"), turns("1 + 0 * i"));
 }

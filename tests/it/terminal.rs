@@ -369,7 +369,9 @@ fn unsaved_edits_are_not_buried_by_later_explorers() {
     session("lenet5 --steps 1", &[("", "61,706"), ("/fc2\rZ", "51,902")]);
     session("tiny-cnn --steps 1", &[("", "unsaved edits to lenet5")]);
     session("mini-resnet --steps 1", &[("", "215,216"), ("/stage1.4\rZ", "214,032")]);
-    session("--continue", &[("", "214,032"), ("U", "215,216"), ("U", "51,902")]);
+    session("lenet5 --steps 1", &[("", "61,706"), (":find conv1\r:change out=12\r", "64,262")]);
+    session("--continue", &[("", "64,262")]);
+    session("--continue", &[("", "64,262"), ("U", "61,706"), ("U", "214,032"), ("U", "215,216"), ("U", "51,902")]);
 }
 
 #[test]

@@ -100,8 +100,7 @@ impl<'a> Editor<'a> {
             own.start < nodes.end && nodes.start < own.end
         };
         // The batch norms that a toggle adds go with their convolutions.
-        let toggle = self.shown.network.toggles[Toggle::BatchNorm as usize];
-        let is_added = |item: &Item| toggle.on && toggle.is_changed && self.graph.path_of(*item).ends_with("_bn");
+        let is_added = |item: &Item| super::added_norms(self.shown) && self.graph.path_of(*item).ends_with("_bn");
         let items = scope.children.iter().filter(overlaps).filter(|item| !is_added(item));
         items.map(|&item| self.site_of(item)).collect()
     }
@@ -305,7 +304,7 @@ impl<'a> Editor<'a> {
         for site in sites {
             let original = split_path(&site.path).1;
             let stem = original.trim_end_matches(|letter: char| letter.is_ascii_digit());
-            let verb = if site.meeting.is_some() && stem == JOIN {
+            let verb = if site.meeting.is_some() && edit::is_join_name(original) {
                 self.written_out(site, self.next_name(&after, site.kind().stem(), &edits))?
             } else if stem != original && !stem.is_empty() && !stem.ends_with(COPY) {
                 let stem = if stem.ends_with('_') { site.kind().stem() } else { stem };

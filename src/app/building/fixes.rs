@@ -33,17 +33,6 @@ struct Repair {
     edit: Edit,
 }
 
-fn reason(misfit: &Misfit) -> String {
-    let path = shown_path(&misfit.path);
-    match &misfit.unequal {
-        Some([branch, shortcut]) => {
-            format!("{path}: the branch would give {branch} and the shortcut {shortcut}, which cannot be added")
-        }
-        None if misfit.reason.starts_with(path) => misfit.reason.clone(),
-        None => format!("{path}: {}", misfit.reason),
-    }
-}
-
 fn same_padding(path: &str) -> Repair {
     Repair { about: format!("pad {path} to keep the map's size"), edit: Edit::change(path, [("padding", "same")]) }
 }
@@ -120,7 +109,7 @@ impl State {
     /// `new` are the last of `edits`, which led to `misfit`.
     pub(super) fn refusal(&self, edits: Vec<Edit>, new: &[Edit], misfit: Misfit, subject: Option<String>) -> Refusal {
         let label = super::label_of(new);
-        let reason = text::plain(&reason(&misfit)).into_owned();
+        let reason = misfit.in_words();
         let fix = self.repaired(edits, new, misfit).map(|(edits, abouts)| Fix {
             about: abouts.join(", and "),
             edits,

@@ -17,6 +17,23 @@ pub struct Version {
     selected: String,
     /// Of its layers, unless its file has changed since.
     pub digest: Option<Digest>,
+    end: End,
+}
+
+/// How a version stopped being the one on show.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    Edited,
+    /// For another network, or for the baseline.
+    Left,
+    /// Its explorer ended.
+    Quit,
+}
+
+impl Version {
+    pub fn left(self) -> Self {
+        Self { end: End::Left, ..self }
+    }
 }
 
 #[derive(Default)]
@@ -75,18 +92,16 @@ impl History {
 
     /// The networks with unsaved edits that were left for others, the oldest first.
     pub fn left_behind<'a>(&'a self, shown: &'a RunSpec) -> impl Iterator<Item = &'a RunSpec> {
-        let later = self.undo.iter().map(|version| &version.spec).skip(1).chain([shown]);
-        let is_left = |(spec, next): &(&RunSpec, &RunSpec)| {
-            let was_cleared = next.model.edits().is_empty() && spec.model.edits().len() > 1;
-            self.is_unsaved(&spec.model) && (!is_same_network(&spec.model, &next.model) || was_cleared)
-        };
-        self.undo.iter().map(|version| &version.spec).zip(later).filter(is_left).map(|(spec, _)| spec)
+        let is_in_shown =
+            |model: &Model| is_same_network(model, &shown.model) && shown.model.edits().starts_with(model.edits());
+        let left = self.undo.iter().filter(|version| version.end != End::Edited).map(|version| &version.spec);
+        left.filter(move |spec| self.is_unsaved(&spec.model) && !is_in_shown(&spec.model))
     }
 
     /// Puts a network where undo will reach it.
     pub fn shelve(&mut self, spec: RunSpec) {
         let baseline = RunSpec { model: Arc::new(spec.model.with_edits(Vec::new())), ..spec.clone() };
-        self.undo.push(Version { spec, baseline, selected: String::new(), digest: None });
+        self.undo.push(Version { spec, baseline, selected: String::new(), digest: None, end: End::Quit });
     }
 
     /// The edits that are in `reloaded` because they were saved there, if that is why its file has changed.
@@ -131,6 +146,7 @@ impl State {
             baseline: self.bench.baseline.clone(),
             selected: self.graph().path_of(self.views.network.outline.selected).to_owned(),
             digest: Some(self.bench.shown.digest()),
+            end: End::Edited,
         }
     }
 
@@ -139,7 +155,7 @@ impl State {
         let model = &self.bench.shown.spec.model;
         if !Arc::ptr_eq(model, next) && !model.edits().is_empty() {
             let version = self.version();
-            self.draft.history.record(version);
+            self.draft.history.record(version.left());
         }
     }
 
@@ -147,7 +163,8 @@ impl State {
         let now = self.version();
         let model = now.spec.model.clone();
         // After `--continue` the edits are there without their history.
-        let has_history = self.draft.history.undo.last().is_some_and(|last| is_same_network(&last.spec.model, &model));
+        let is_its_past = |last: &Version| last.end != End::Quit && is_same_network(&last.spec.model, &model);
+        let has_history = self.draft.history.undo.last().is_some_and(is_its_past);
         if has_history || model.edits().is_empty() {
             let version = self.draft.history.undo.pop().context("there is nothing to undo")?;
             self.go_to_version(version)?;
@@ -164,8 +181,10 @@ impl State {
     pub(super) fn redo(&mut self) -> Result<()> {
         let now = self.version();
         let version = self.draft.history.redo.pop().context("there is nothing to redo")?;
+        let next = version.spec.model.clone();
         self.go_to_version(version)?;
-        self.draft.history.undo.push(now);
+        let is_left = next.edits().is_empty() || !is_same_network(&next, &now.spec.model);
+        self.draft.history.undo.push(if is_left { now.left() } else { now });
         self.after_travel("redone");
         Ok(())
     }

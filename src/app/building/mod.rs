@@ -18,7 +18,7 @@ use self::history::History;
 pub(super) use self::history::rebased;
 pub use self::menus::{ChangeMenu, InsertMenu};
 use super::{Building, Dimension, Effect, Motion, Pane, Popup, Shown, State, View};
-use crate::graph::{Cost, Graph, Item, NodeId, ROOT};
+use crate::graph::{Cost, Graph, Item, NodeId, ROOT, Toggle};
 use crate::model::{Model, RunSpec};
 use crate::preset::edit::{ANY, beside, matches, shown_path, split_path};
 use crate::preset::{Edit, Misfit, Verb, is_turn};
@@ -121,7 +121,7 @@ impl State {
         let version = self.version();
         let spec = self.fresh_spec(Model::blank()?.into());
         self.put_up(Shown::new(spec.clone(), &self.bench.data)?, spec);
-        self.draft.history.record(version);
+        self.draft.history.record(version.left());
         self.footer.say("an input and a classifier; O inserts the first layer, and U goes back");
         Ok(())
     }
@@ -174,11 +174,15 @@ impl State {
             shown = Shown::new(RunSpec { model, ..shown.spec }, &self.bench.data)?;
         }
         let old = self.bench.shown.network.graph.clone();
+        let was_adding_norms = added_norms(&self.bench.shown);
         let selected = self.views.network.outline.selected;
         self.footer.message = None;
         self.display(shown);
         self.select_after_edit(&old, selected, subject);
         self.draft.history.record(before);
+        if added_norms(&self.bench.shown) != was_adding_norms {
+            self.footer.add("b adds a batch norm after each convolution only in a network that has none of its own");
+        }
         self.report_edits(&new, old.total());
         self.follow_change();
         Ok(())
@@ -213,7 +217,10 @@ impl State {
         let params = difference(before.params, after.params, Numbers::Exact);
         let macs = difference(before.macs, after.macs, Numbers::Short);
         let label = label_of(edits);
-        let mut lines = vec![format!("{label}: {params} params, {macs} MACs; U undoes it")];
+        let mut lines = vec![match (before.params, before.macs) == (after.params, after.macs) {
+            true => format!("{label}: the same params and MACs; U undoes it"),
+            false => format!("{label}: {params} params, {macs} MACs; U undoes it"),
+        }];
         lines.extend(shown.reach_of(edits));
         let is_in_one_turn = |edit: &Edit| split_path(&edit.target).0.split('.').any(is_turn);
         if edits.iter().all(is_in_one_turn) && !self.bench.is_scripted {
@@ -250,6 +257,12 @@ impl State {
     }
 }
 
+/// Whether its batch norms are the toggle's.
+fn added_norms(shown: &Shown) -> bool {
+    let toggle = shown.network.toggles[Toggle::BatchNorm as usize];
+    toggle.on && toggle.is_changed
+}
+
 /// What one command did.
 fn label_of(edits: &[Edit]) -> String {
     match edits {
@@ -283,15 +296,12 @@ fn wider_target(edit: &Edit) -> Option<String> {
 }
 
 impl Shown {
-    /// On a preset that trains its mini form, whether `edits` are in what trains.
-    pub(super) fn reach_of(&self, edits: &[Edit]) -> Option<String> {
+    /// Whether `edits` are in what trains, where that is not simply the network on show.
+    fn reach_of(&self, edits: &[Edit]) -> Option<String> {
         let trained = match &self.trained {
             Ok(trained) if self.trains_mini() => trained,
-            Err(reason) if self.spec.model.has_mini() && self.spec.options.form.is_none() => {
-                let reason = reason.lines().next().unwrap_or_default();
-                return Some(format!("the mini form cannot train like this, but `:set form=full` can: {reason}"));
-            }
-            Ok(_) | Err(_) => return None,
+            Ok(_) => return None,
+            Err(reason) => return Some(reason.clone()),
         };
         if edits.iter().any(|edit| trained.network.idle_edits.contains(edit)) {
             return Some(
