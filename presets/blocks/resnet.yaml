@@ -43,3 +43,18 @@ blocks:
             - batch_norm
           shortcut: {name: downsample, if: reshapes, layers: *projection}
       - relu
+
+  convnext_block:
+    about: A large depthwise kernel mixes the pixels, and two 1×1 convolutions around a GELU mix the channels.
+    args: [kernel: 7, expansion: 4, scale: 1e-6, drop: 0]
+    let: {channels: in_channels}
+    layers:
+      - residual:
+          branch:
+            - conv: {name: depthwise, out: channels, kernel: kernel, padding: same, groups: channels}
+            - layer_norm: {name: norm, eps: 1e-6}
+            - conv: {name: expand, out: expansion * channels, kernel: 1}
+            - gelu: {name: act}
+            - conv: {name: project, out: channels, kernel: 1}
+            - layer_scale: {name: layer_scale, init: scale}
+            - stochastic_depth: {p: drop, if: drop > 0}

@@ -6,7 +6,7 @@ use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
 
 use crate::digest::seed_from;
-use crate::graph::{Graph, Init, Op, Role, Tensor, TensorSpec, Weights};
+use crate::graph::{Graph, Init, Role, Tensor, TensorSpec, Weights};
 
 /// The tensors of `given` that the graph has in that shape, and fresh ones for the rest.
 pub fn initial_weights(graph: &Graph, seed: u64, mut given: Weights) -> Weights {
@@ -24,12 +24,12 @@ fn draw(graph: &Graph, spec: &TensorSpec, seed: u64) -> Vec<f32> {
     let len = spec.shape.iter().product();
     let op = &graph.nodes[spec.node].op;
     let Some(conv) = op.as_conv() else {
-        let is_one = match spec.role {
-            Role::Weight => !matches!(op, Op::BatchNorm(norm) if norm.starts_at_zero),
-            Role::RunningVar => true,
-            Role::Bias | Role::RunningMean => false,
+        let value = match spec.role {
+            Role::Weight => op.first_scale().unwrap_or(1.0) as f32,
+            Role::RunningVar => 1.0,
+            Role::Bias | Role::RunningMean => 0.0,
         };
-        return vec![f32::from(is_one); len];
+        return vec![value; len];
     };
     let fan_in = (graph.input_of(spec.node).channels() / conv.groups * conv.window.taps()) as f32;
     let mut random = Pcg64Mcg::seed_from_u64(seed_from(seed, &spec.name));

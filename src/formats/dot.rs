@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::graph::{Graph, INPUT, Item, NodeId, Op, ROOT, ScopeId, ScopeKind};
+use crate::graph::{Class, Graph, INPUT, Item, NodeId, Op, ROOT, ScopeId, ScopeKind};
 use crate::text;
 
 pub fn drawing(graph: &Graph, title: &str) -> String {
@@ -48,21 +48,11 @@ fn scope(graph: &Graph, id: ScopeId, depth: usize, dot: &mut String) {
 
 fn node(graph: &Graph, id: NodeId, depth: usize, dot: &mut String) {
     let node = &graph.nodes[id];
-    let colour = match node.op {
-        Op::Conv(_) | Op::Linear(_) => "lightblue",
-        Op::Add | Op::Concat | Op::Scale => "khaki",
-        Op::MaxPool(_) | Op::AvgPool { .. } | Op::AdaptiveAvgPool(_) => "palegreen",
-        Op::Input
-        | Op::BatchNorm(_)
-        | Op::LocalResponseNorm(_)
-        | Op::Activation(_)
-        | Op::Flatten
-        | Op::Dropout(_)
-        | Op::StochasticDepth(_)
-        | Op::Slice { .. }
-        | Op::Shuffle { .. }
-        | Op::Pad(_)
-        | Op::Opaque(_) => "gray95",
+    let colour = match node.op.class() {
+        Class::Weighted => "lightblue",
+        Class::Join => "khaki",
+        Class::Pool => "palegreen",
+        _ => "gray95",
     };
     let kernel =
         node.op.window().map(|window| format!(" {}×{}", window.kernel[0], window.kernel[1])).unwrap_or_default();

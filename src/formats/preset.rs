@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use anyhow::{Result, bail, ensure};
 use serde_yaml::{Mapping, Value};
 
-use crate::graph::{Bias, Graph, INPUT, Item, NodeId, Norm, Op, ROOT, ScopeId, ScopeKind, Window};
+use crate::graph::{Bias, Graph, INPUT, Interpolation, Item, LayerScale, NodeId, Norm, Op, PadMode, ROOT, SampleNorm};
+use crate::graph::{ScopeId, ScopeKind, Upsampled, Window};
 
 /// `graph` has had no toggle applied; `set` holds those. `prose` gives the keys that describe it.
 pub fn source(graph: &Graph, prose: &[(&str, &str)], classes: usize, set: &[(&str, &str)]) -> Result<String> {
@@ -77,6 +78,13 @@ impl Keys {
         if !bias.automatic {
             self.set("bias", bias.present);
         }
+    }
+
+    fn set_scale(&mut self, scale: LayerScale, usual: LayerScale) {
+        self.set_unless("init", scale.init, usual.init);
+        self.set_unless("weight", scale.has_weight, usual.has_weight);
+        self.set_unless("bias", scale.has_bias, usual.has_bias);
+        self.set_unless("shared", scale.is_shared, usual.is_shared);
     }
 
     fn set_window(&mut self, window: Window, default_stride: [usize; 2]) {
@@ -219,6 +227,10 @@ impl Writer<'_> {
                 keys.set_window(conv.window, [1, 1]);
                 keys.set_unless("groups", conv.groups, 1);
                 keys.set_bias(conv.bias);
+                if let Some(standardise) = conv.standardise {
+                    keys.set("standardise", standardise.gain);
+                    keys.set_unless("eps", standardise.eps, Norm::default().eps);
+                }
             }
             Op::Linear(linear) => {
                 keys.set("out", out(linear.out));
@@ -228,6 +240,39 @@ impl Writer<'_> {
                 keys.set_unless("eps", norm.eps, Norm::default().eps);
                 keys.set_unless("momentum", norm.momentum, Norm::default().momentum);
             }
+            Op::SampleNorm(norm) => {
+                let usual = SampleNorm::new(norm.groups);
+                keys.set_unless("groups", norm.groups.unwrap_or(0), 0);
+                keys.set_unless("eps", norm.eps, usual.eps);
+                keys.set_scale(norm.scale, usual.scale);
+            }
+            Op::LayerScale(scale) => keys.set_scale(scale, LayerScale::default()),
+            Op::Activation(activation) => {
+                for (key, value) in activation.settings().into_iter().filter(|(_, value)| value.is_finite()) {
+                    keys.set(key, value);
+                }
+            }
+            Op::Channelwise(channelwise) => {
+                keys.set_unless("size", channelwise.size.unwrap_or(0), 0);
+                keys.set_unless("spacing", channelwise.spacing, 1);
+            }
+            Op::Upsample(upsample) => {
+                let (key, pair) = match upsample.size {
+                    Upsampled::Times(scale) => ("scale", scale),
+                    Upsampled::To(size) => ("size", size),
+                };
+                keys.set_pair(key, pair, [0, 0]);
+                if let Interpolation::Bilinear { align_corners } = upsample.mode {
+                    keys.set("mode", "bilinear");
+                    keys.set_unless("align_corners", align_corners, false);
+                }
+            }
+            Op::Reshape(ref reshape) => {
+                for (key, sizes) in [("shape", &reshape.shape), ("axes", &reshape.axes), ("order", &reshape.order)] {
+                    keys.set_unless(key, &sizes[..], &[]);
+                }
+            }
+            Op::BlurPool(window) => keys.set_window(window, [2, 2]),
             Op::LocalResponseNorm(lrn) => {
                 keys.set("size", lrn.size);
                 keys.set("alpha", lrn.alpha);
@@ -239,7 +284,7 @@ impl Writer<'_> {
                 keys.set_window(window, window.kernel);
                 keys.set_unless("count_include_pad", count_include_pad, true);
             }
-            Op::AdaptiveAvgPool(size) => keys.set_pair("size", size, [0, 0]),
+            Op::AdaptiveAvgPool(size) | Op::AdaptiveMaxPool(size) => keys.set_pair("size", size, [0, 0]),
             Op::Dropout(p) | Op::StochasticDepth(p) => keys.set("p", p),
             Op::Slice { start, channels } => {
                 keys.set_unless("start", start, 0);
@@ -250,8 +295,9 @@ impl Writer<'_> {
                 keys.set_pair("channels", pad.channels, [0, 0]);
                 keys.set_pair("height", pad.size[0], [0, 0]);
                 keys.set_pair("width", pad.size[1], [0, 0]);
+                keys.set_unless("mode", pad.mode.name(), PadMode::Zeros.name());
             }
-            Op::Activation(_) | Op::Flatten | Op::Input | Op::Add | Op::Concat | Op::Scale | Op::Opaque(_) => {}
+            Op::Flatten | Op::Input | Op::Add | Op::Concat | Op::Scale | Op::Opaque(_) => {}
         }
         keys.into_entry(node.op.kind())
     }

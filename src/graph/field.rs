@@ -1,6 +1,6 @@
 //! Receptive fields: how much of the input each output position can see.
 
-use super::{Conv, Graph, Op, Shape, adaptive_range};
+use super::{Conv, Graph, Interpolation, Op, Shape, adaptive_range};
 
 /// In input pixels, for the height and then the width.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,24 +22,42 @@ impl Field {
         self.stride[axis] = step.saturating_mul(stride as u64);
     }
 
+    /// `None` when neighbouring positions would be a fraction of a pixel apart.
+    fn upsample(&mut self, axis: usize, mode: Interpolation, side: usize, outputs: usize) -> Option<()> {
+        let scale = (outputs as f64 / side as f64).round().max(1.0) as u64;
+        if mode != Interpolation::Nearest && side > 1 && outputs != side {
+            // The first output lies before the first input, so its pair would start in the padding.
+            self.slide(axis, 2, 1, i64::from(scale > 1));
+        }
+        self.slide(axis, 1, (side as f64 / outputs as f64).round().max(1.0) as usize, 0);
+        self.stride[axis].is_multiple_of(scale).then(|| self.stride[axis] /= scale)
+    }
+
     /// The field after `op`, whose input has this `size`.
     fn after(mut self, op: &Op, size: [usize; 2]) -> Option<Self> {
         for (axis, side) in size.into_iter().enumerate() {
             match op {
-                Op::Conv(Conv { window, .. }) | Op::MaxPool(window) | Op::AvgPool { window, .. } => {
+                Op::Conv(Conv { window, .. })
+                | Op::MaxPool(window)
+                | Op::AvgPool { window, .. }
+                | Op::BlurPool(window) => {
                     self.slide(axis, window.span(axis), window.stride[axis], window.padding[axis][0] as i64);
                 }
-                Op::AdaptiveAvgPool(pooled) => {
+                Op::AdaptiveAvgPool(pooled) | Op::AdaptiveMaxPool(pooled) => {
                     // The pattern of uneven windows shows its widest early.
                     let spans = (0..pooled[axis].min(1024)).map(|out| adaptive_range(out, pooled[axis], side).len());
                     self.slide(axis, spans.max().unwrap_or(1), (side / pooled[axis]).max(1), 0);
                 }
                 Op::Flatten => self.slide(axis, side, side, 0),
                 Op::Pad(pad) => self.slide(axis, 1, 1, pad.size[axis][0] as i64),
-                Op::Opaque(_) => return None,
+                Op::Upsample(upsample) => self.upsample(axis, upsample.mode, side, upsample.output(size)[axis])?,
+                Op::Reshape(_) | Op::Opaque(_) => return None,
                 Op::Input
                 | Op::Linear(_)
                 | Op::BatchNorm(_)
+                | Op::SampleNorm(_)
+                | Op::LayerScale(_)
+                | Op::Channelwise(_)
                 | Op::LocalResponseNorm(_)
                 | Op::Activation(_)
                 | Op::Dropout(_)
@@ -67,7 +85,8 @@ impl Field {
 }
 
 impl Graph {
-    /// Each node's field: the largest over branches, not counting gates. It is unknown after an opaque operation.
+    /// Each node's field: the largest over branches, not counting gates or a norm's statistics. It is unknown after a
+    /// reshape or an opaque operation.
     pub fn fields(&self) -> Vec<Option<Field>> {
         let mut fields = vec![Some(Field::PIXEL)];
         for (id, node) in self.layers() {

@@ -1,9 +1,13 @@
 //! A network as shapes and operations, with no tensors: what every other module talks about.
 
+mod activation;
 mod builder;
+mod channels;
 mod field;
 mod frozen;
 mod genotype;
+mod layout;
+mod norm;
 mod op;
 mod shape;
 mod sharing;
@@ -15,11 +19,15 @@ mod toggles;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use activation::Activation;
 pub use builder::{Builder, MAX_LAYERS};
+pub use channels::{Channelwise, ChannelwiseKind};
 pub use field::Field;
 pub use frozen::{BACKBONE, Frozen};
 pub use genotype::{CELL_KINDS, Cell, CellNode, Genotype, Space};
-pub use op::{Activation, Bias, Conv, Init, Linear, Lrn, Norm, Op, Opaque, Pad};
+pub use layout::{Interpolation, Pad, PadMode, Reshape, Upsample, Upsampled, binomial_filter};
+pub use norm::{LayerScale, Lrn, Norm, SampleNorm};
+pub use op::{Bias, Class, Conv, Init, Linear, Op, Opaque, Standardise};
 pub use shape::{MAX_INPUT_SIDE, Shape, Window, adaptive_range};
 pub use sharing::{Shared, Tie};
 pub use stages::Stage;
@@ -262,11 +270,17 @@ impl Graph {
     }
 
     pub fn last_sigmoid(&self) -> Option<NodeId> {
+        let last = self.last_computed();
+        (self.nodes[last].op == Op::Activation(Activation::Sigmoid)).then_some(last)
+    }
+
+    /// The node that gives the first output its values, which a flatten only lays out.
+    fn last_computed(&self) -> NodeId {
         let mut last = self.outputs[0];
         while self.nodes[last].op == Op::Flatten {
             last = self.nodes[last].inputs[0];
         }
-        (self.nodes[last].op == Op::Activation(Activation::Sigmoid)).then_some(last)
+        last
     }
 
     /// How many classes its scores choose among. A lone score is for class 1 against class 0.
@@ -274,7 +288,7 @@ impl Graph {
         self.output().channels().max(2)
     }
 
-    /// Fails for an import that has a layer with no kernel.
+    /// Fails for an import that has a layer with no kernel, and for scores that would go through a softmax twice.
     pub fn check_runnable(&self) -> Result<(), String> {
         for (id, node) in self.nodes.iter().enumerate() {
             let is_second_input = node.op == Op::Input && id != INPUT;
@@ -282,6 +296,14 @@ impl Graph {
                 let kind = node.op.kind();
                 return Err(format!("this network can be shown but not run: the engine has no {kind} ({})", node.path));
             }
+        }
+        let last = &self.nodes[self.last_computed()];
+        let is_softmax = matches!(last.op, Op::Channelwise(Channelwise { kind: ChannelwiseKind::Softmax, .. }));
+        if is_softmax && !self.ends_in_map() {
+            return Err(format!(
+                "the scores get their softmax from the loss and from predict, so remove {}",
+                last.path
+            ));
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Cost, Shape, Window};
+use super::{Activation, Channelwise, Cost, LayerScale, Lrn, Norm, Pad, Reshape, SampleNorm, Shape, Upsample, Window};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Op {
@@ -10,6 +10,8 @@ pub enum Op {
     Conv(Conv),
     Linear(Linear),
     BatchNorm(Norm),
+    SampleNorm(SampleNorm),
+    LayerScale(LayerScale),
     LocalResponseNorm(Lrn),
     Activation(Activation),
     MaxPool(Window),
@@ -17,15 +19,21 @@ pub enum Op {
         window: Window,
         count_include_pad: bool,
     },
+    /// Averages with a binomial filter, so that a stride does not alias.
+    BlurPool(Window),
     AdaptiveAvgPool([usize; 2]),
+    AdaptiveMaxPool([usize; 2]),
+    Upsample(Upsample),
+    Channelwise(Channelwise),
     Flatten,
     Dropout(f64),
     /// Drops a whole sample's branch with this probability.
     StochasticDepth(f64),
+    /// A side of 1 stretches to fit the other inputs, here and in a product.
     Add,
     /// Along the channels.
     Concat,
-    /// The first input times the second, which has the same shape or one value for each channel.
+    /// The first input times the second, its gate.
     Scale,
     Slice {
         start: usize,
@@ -35,6 +43,7 @@ pub enum Op {
         groups: usize,
     },
     Pad(Pad),
+    Reshape(Reshape),
     /// An imported operation that is shown and counted, but cannot run.
     Opaque(Opaque),
 }
@@ -46,6 +55,21 @@ pub struct Conv {
     pub groups: usize,
     pub bias: Bias,
     pub init: Init,
+    pub standardise: Option<Standardise>,
+}
+
+/// Each filter is given a mean of 0 and a deviation of `gain` before it is used.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Standardise {
+    /// Added to the filter's variance.
+    pub eps: f64,
+    pub gain: f64,
+}
+
+impl Conv {
+    pub fn new(out: usize, window: Window, groups: usize, bias: Bias) -> Self {
+        Self { out, window, groups, bias, init: Init::He, standardise: None }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -79,46 +103,6 @@ pub enum Init {
     Zero,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Norm {
-    pub eps: f64,
-    pub momentum: f64,
-    /// γ starts at 0 rather than 1.
-    pub starts_at_zero: bool,
-}
-
-impl Default for Norm {
-    fn default() -> Self {
-        Self { eps: 1e-5, momentum: 0.1, starts_at_zero: false }
-    }
-}
-
-impl Norm {
-    /// The running mean and variance with which it only scales and shifts, as an import's fixed arithmetic does.
-    pub fn neutral_statistics(&self) -> [f64; 2] {
-        [0.0, 1.0 - self.eps]
-    }
-
-    pub fn is_fixed_scaling(&self, mean: f32, variance: f32) -> bool {
-        [mean, variance] == self.neutral_statistics().map(|value| value as f32)
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Lrn {
-    pub size: usize,
-    pub alpha: f64,
-    pub beta: f64,
-    pub k: f64,
-}
-
-/// Zeros added before and after each axis. Negative rows or columns crop.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub struct Pad {
-    pub channels: [usize; 2],
-    pub size: [[isize; 2]; 2],
-}
-
 #[derive(Debug, Clone, PartialEq)]
 pub struct Opaque {
     pub kind: String,
@@ -128,35 +112,31 @@ pub struct Opaque {
     pub macs: Option<u64>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Activation {
-    Relu,
-    Relu6,
-    Tanh,
-    Sigmoid,
-    Silu,
-    Hardswish,
-    Hardsigmoid,
+/// The families of operations, for code that treats a whole family alike.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    Input,
+    /// Convolutions and linear layers.
+    Weighted,
+    /// What the `bn` toggle switches.
+    Norm,
+    LayerScale,
+    Activation,
+    /// Combines or resamples the pixels of each channel.
+    Pool,
+    /// Combines the channels of each pixel.
+    Channelwise,
+    Dropout,
+    /// Where branches meet.
+    Join,
+    /// Only moves values about.
+    Layout,
+    Opaque,
 }
 
-impl Activation {
-    pub const ALL: [Self; 7] =
-        [Self::Relu, Self::Relu6, Self::Tanh, Self::Sigmoid, Self::Silu, Self::Hardswish, Self::Hardsigmoid];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Relu => "relu",
-            Self::Relu6 => "relu6",
-            Self::Tanh => "tanh",
-            Self::Sigmoid => "sigmoid",
-            Self::Silu => "silu",
-            Self::Hardswish => "hardswish",
-            Self::Hardsigmoid => "hardsigmoid",
-        }
-    }
-}
-
-const TOO_LARGE: &str = "this layer is too large to count: its sizes overflow 64 bits";
+/// A blur pool's filter is built tap by tap.
+const MAX_BLUR: usize = 64;
+pub(super) const TOO_LARGE: &str = "this layer is too large to count: its sizes overflow 64 bits";
 
 impl Op {
     /// The name that presets and the JSON use.
@@ -166,11 +146,18 @@ impl Op {
             Self::Conv(_) => "conv",
             Self::Linear(_) => "linear",
             Self::BatchNorm(_) => "batch_norm",
+            Self::SampleNorm(SampleNorm { groups: Some(_), .. }) => "group_norm",
+            Self::SampleNorm(SampleNorm { groups: None, .. }) => "layer_norm",
+            Self::LayerScale(_) => "layer_scale",
             Self::LocalResponseNorm(_) => "local_response_norm",
             Self::Activation(activation) => activation.name(),
             Self::MaxPool(_) => "max_pool",
             Self::AvgPool { .. } => "avg_pool",
             Self::AdaptiveAvgPool(_) => "adaptive_avg_pool",
+            Self::AdaptiveMaxPool(_) => "adaptive_max_pool",
+            Self::BlurPool(_) => "blur_pool",
+            Self::Upsample(_) => "upsample",
+            Self::Channelwise(channelwise) => channelwise.kind.name(),
             Self::Flatten => "flatten",
             Self::Dropout(_) => "dropout",
             Self::StochasticDepth(_) => "stochastic_depth",
@@ -180,56 +167,49 @@ impl Op {
             Self::Slice { .. } => "slice",
             Self::Shuffle { .. } => "shuffle",
             Self::Pad(_) => "pad",
+            Self::Reshape(_) => "reshape",
             Self::Opaque(opaque) => &opaque.kind,
         }
     }
 
-    pub fn is_weighted(&self) -> bool {
-        self.as_conv().is_some()
+    pub fn class(&self) -> Class {
+        match self {
+            Self::Input => Class::Input,
+            Self::Conv(_) | Self::Linear(_) => Class::Weighted,
+            Self::BatchNorm(_) | Self::SampleNorm(_) => Class::Norm,
+            Self::LayerScale(_) => Class::LayerScale,
+            Self::Activation(_) => Class::Activation,
+            Self::MaxPool(_)
+            | Self::AvgPool { .. }
+            | Self::BlurPool(_)
+            | Self::AdaptiveAvgPool(_)
+            | Self::AdaptiveMaxPool(_)
+            | Self::Upsample(_) => Class::Pool,
+            Self::LocalResponseNorm(_) | Self::Channelwise(_) => Class::Channelwise,
+            Self::Dropout(_) | Self::StochasticDepth(_) => Class::Dropout,
+            Self::Add | Self::Concat | Self::Scale => Class::Join,
+            Self::Flatten | Self::Slice { .. } | Self::Shuffle { .. } | Self::Pad(_) | Self::Reshape(_) => {
+                Class::Layout
+            }
+            Self::Opaque(_) => Class::Opaque,
+        }
     }
 
-    /// Whether it is where branches meet.
+    pub fn is_weighted(&self) -> bool {
+        self.class() == Class::Weighted
+    }
+
     pub fn is_join(&self) -> bool {
-        match self {
-            Self::Add | Self::Concat | Self::Scale => true,
-            Self::Input
-            | Self::Conv(_)
-            | Self::Linear(_)
-            | Self::BatchNorm(_)
-            | Self::LocalResponseNorm(_)
-            | Self::Activation(_)
-            | Self::MaxPool(_)
-            | Self::AvgPool { .. }
-            | Self::AdaptiveAvgPool(_)
-            | Self::Flatten
-            | Self::Dropout(_)
-            | Self::StochasticDepth(_)
-            | Self::Slice { .. }
-            | Self::Shuffle { .. }
-            | Self::Pad(_)
-            | Self::Opaque(_) => false,
-        }
+        self.class() == Class::Join
     }
 
     pub fn window(&self) -> Option<&Window> {
         match self {
-            Self::Conv(Conv { window, .. }) | Self::MaxPool(window) | Self::AvgPool { window, .. } => Some(window),
-            Self::Input
-            | Self::Linear(_)
-            | Self::BatchNorm(_)
-            | Self::LocalResponseNorm(_)
-            | Self::Activation(_)
-            | Self::AdaptiveAvgPool(_)
-            | Self::Flatten
-            | Self::Dropout(_)
-            | Self::StochasticDepth(_)
-            | Self::Add
-            | Self::Concat
-            | Self::Scale
-            | Self::Slice { .. }
-            | Self::Shuffle { .. }
-            | Self::Pad(_)
-            | Self::Opaque(_) => None,
+            Self::Conv(Conv { window, .. })
+            | Self::MaxPool(window)
+            | Self::AvgPool { window, .. }
+            | Self::BlurPool(window) => Some(window),
+            _ => None,
         }
     }
 
@@ -237,49 +217,27 @@ impl Op {
     pub fn as_conv(&self) -> Option<Conv> {
         match *self {
             Self::Conv(conv) => Some(conv),
-            Self::Linear(Linear { out, bias, init }) => {
-                Some(Conv { out, window: Window::POINT, groups: 1, bias, init })
-            }
-            Self::Input
-            | Self::BatchNorm(_)
-            | Self::LocalResponseNorm(_)
-            | Self::Activation(_)
-            | Self::MaxPool(_)
-            | Self::AvgPool { .. }
-            | Self::AdaptiveAvgPool(_)
-            | Self::Flatten
-            | Self::Dropout(_)
-            | Self::StochasticDepth(_)
-            | Self::Add
-            | Self::Concat
-            | Self::Scale
-            | Self::Slice { .. }
-            | Self::Shuffle { .. }
-            | Self::Pad(_)
-            | Self::Opaque(_) => None,
+            Self::Linear(Linear { out, bias, init }) => Some(Conv { init, ..Conv::new(out, Window::POINT, 1, bias) }),
+            _ => None,
         }
     }
 
-    pub(super) fn bias_mut(&mut self) -> Option<&mut Bias> {
+    pub fn bias_mut(&mut self) -> Option<&mut Bias> {
+        let (Self::Conv(Conv { bias, .. }) | Self::Linear(Linear { bias, .. })) = self else { return None };
+        Some(bias)
+    }
+
+    /// The learned scale that it is, or that it ends in. A batch norm's has statistics beside it, and is not one.
+    pub fn layer_scale(&self) -> Option<LayerScale> {
+        let (Self::LayerScale(scale) | Self::SampleNorm(SampleNorm { scale, .. })) = *self else { return None };
+        Some(scale)
+    }
+
+    /// Where the factors of a norm or a layer scale start, if it has any.
+    pub fn first_scale(&self) -> Option<f64> {
         match self {
-            Self::Conv(Conv { bias, .. }) | Self::Linear(Linear { bias, .. }) => Some(bias),
-            Self::Input
-            | Self::BatchNorm(_)
-            | Self::LocalResponseNorm(_)
-            | Self::Activation(_)
-            | Self::MaxPool(_)
-            | Self::AvgPool { .. }
-            | Self::AdaptiveAvgPool(_)
-            | Self::Flatten
-            | Self::Dropout(_)
-            | Self::StochasticDepth(_)
-            | Self::Add
-            | Self::Concat
-            | Self::Scale
-            | Self::Slice { .. }
-            | Self::Shuffle { .. }
-            | Self::Pad(_)
-            | Self::Opaque(_) => None,
+            Self::BatchNorm(norm) => Some(if norm.starts_at_zero { 0.0 } else { 1.0 }),
+            _ => self.layer_scale().filter(|scale| scale.has_weight).map(|scale| scale.init),
         }
     }
 
@@ -317,7 +275,24 @@ impl Op {
                 let (channels, size) = self.map(input)?;
                 map_of(channels, pooled(&window, size)?)
             }
-            Self::AdaptiveAvgPool(size) => map_of(self.map(input)?.0, size),
+            Self::BlurPool(window) if window.kernel[0].max(window.kernel[1]) > MAX_BLUR => {
+                return Err(format!("a blur pool's kernel is at most {MAX_BLUR} wide"));
+            }
+            Self::BlurPool(window) => {
+                let (channels, size) = self.map(input)?;
+                map_of(channels, window.output(size)?)
+            }
+            Self::AdaptiveAvgPool(size) | Self::AdaptiveMaxPool(size) => map_of(self.map(input)?.0, size),
+            Self::Upsample(upsample) => {
+                let (channels, size) = self.map(input)?;
+                map_of(channels, upsample.output(size))
+            }
+            Self::Channelwise(channelwise) => with_channels(input, channelwise.outputs(input.channels())?),
+            Self::Reshape(ref reshape) => reshape.output(input)?,
+            Self::SampleNorm(norm) => {
+                check_groups(norm.groups.unwrap_or(1), input.channels(), "input")?;
+                input.clone()
+            }
             Self::Shuffle { groups } => {
                 check_groups(groups, self.map(input)?.0, "input")?;
                 input.clone()
@@ -328,6 +303,7 @@ impl Op {
             }
             Self::LocalResponseNorm(_) => self.map(input).map(|_| input.clone())?,
             Self::BatchNorm(_)
+            | Self::LayerScale(_)
             | Self::Activation(_)
             | Self::Dropout(_)
             | Self::StochasticDepth(_)
@@ -366,41 +342,21 @@ impl Op {
                 cost.macs = opaque.macs.unwrap_or(0);
                 cost.unknown = u64::from(opaque.macs.is_none());
             }
-            Self::BatchNorm(_) | Self::Conv(_) | Self::Linear(_) if !known => cost.unknown = 1,
+            _ if !known && matches!(self.class(), Class::Weighted | Class::Norm | Class::LayerScale) => {
+                cost.unknown = 1
+            }
             Self::BatchNorm(_) => {
                 cost.params = times(2, output.channels())?;
                 cost.statistics = cost.params;
             }
             Self::Conv(conv) => cost = weighted(conv.window.kernel, conv.groups, conv.out, conv.bias)?,
             Self::Linear(linear) => cost = weighted([1, 1], 1, linear.out, linear.bias)?,
-            Self::Input
-            | Self::LocalResponseNorm(_)
-            | Self::Activation(_)
-            | Self::MaxPool(_)
-            | Self::AvgPool { .. }
-            | Self::AdaptiveAvgPool(_)
-            | Self::Flatten
-            | Self::Dropout(_)
-            | Self::StochasticDepth(_)
-            | Self::Add
-            | Self::Concat
-            | Self::Scale
-            | Self::Slice { .. }
-            | Self::Shuffle { .. }
-            | Self::Pad(_) => {}
+            Self::LayerScale(scale) | Self::SampleNorm(SampleNorm { scale, .. }) => {
+                cost.params = times(scale.tensor_count() as u64, scale.width(output.channels()))?;
+            }
+            _ => {}
         }
         Ok(cost)
-    }
-}
-
-impl Pad {
-    fn output(&self, channels: usize, size: [usize; 2]) -> Result<Shape, String> {
-        let channels = self.channels.iter().try_fold(channels, |sum, &more| sum.checked_add(more)).ok_or(TOO_LARGE)?;
-        let side = |axis: usize| {
-            let [before, after] = self.size[axis];
-            size[axis].checked_add_signed(before.saturating_add(after)).unwrap_or(0)
-        };
-        Ok(map_of(channels, [side(0), side(1)]))
     }
 }
 
@@ -427,11 +383,22 @@ fn pooled(window: &Window, size: [usize; 2]) -> Result<[usize; 2], String> {
     Ok(size)
 }
 
-fn summed(inputs: &[&Shape]) -> Result<Shape, String> {
-    if !inputs.iter().all_equal() {
-        return Err(format!("add needs equal shapes, and the branches give {}", inputs.iter().join(", ")));
+/// The shape in which inputs meet when each side of 1 stretches to the others' size.
+fn broadcast(inputs: &[&Shape]) -> Option<Shape> {
+    let rank = inputs[0].dims().len();
+    let mut dims = Vec::new();
+    for axis in 0..rank {
+        let sides = inputs.iter().map(|shape| shape.dims().get(axis)).filter(|&side| side != Some(&1));
+        dims.push(*sides.dedup().at_most_one().ok()?.unwrap_or(Some(&1))?);
     }
-    Ok(inputs[0].clone())
+    Some(Shape::new(dims))
+}
+
+fn summed(inputs: &[&Shape]) -> Result<Shape, String> {
+    let is_one_rank = inputs.iter().map(|shape| shape.dims().len()).all_equal();
+    broadcast(inputs)
+        .filter(|_| is_one_rank)
+        .ok_or_else(|| format!("add needs equal shapes, and the branches give {}", inputs.iter().join(", ")))
 }
 
 fn concatenated(inputs: &[&Shape]) -> Result<Shape, String> {
@@ -443,13 +410,15 @@ fn concatenated(inputs: &[&Shape]) -> Result<Shape, String> {
 }
 
 fn gated(inputs: &[&Shape]) -> Result<Shape, String> {
-    match *inputs {
-        [signal, gate] if gate == signal || gate.chw() == [signal.channels(), 1, 1] => Ok(signal.clone()),
-        _ => Err(format!(
-            "a gate gives one value for each channel or each element, and these are {}",
-            inputs.iter().join(", ")
-        )),
-    }
+    let product = match *inputs {
+        [signal, gate] if gate.chw() == [signal.channels(), 1, 1] => Some(signal.clone()),
+        [signal, gate] if signal.dims().len() == gate.dims().len() => broadcast(inputs),
+        _ => None,
+    };
+    product.ok_or_else(|| {
+        let shapes = inputs.iter().join(", ");
+        format!("a gate gives one value for each channel, each pixel or each element, and these are {shapes}")
+    })
 }
 
 fn with_channels(shape: &Shape, channels: usize) -> Shape {

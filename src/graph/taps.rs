@@ -6,7 +6,7 @@ use super::{Graph, NodeId, Op};
 pub struct Tap {
     /// A convolution or linear layer, whose weight gradient is measured.
     pub layer: NodeId,
-    /// What the next layer sees of it: its result after any batch norm, addition and activation.
+    /// What the next layer sees of it: its result after any norm, addition and activation.
     pub output: NodeId,
 }
 
@@ -18,22 +18,10 @@ impl Graph {
             while let &[next] = &consumers[output][..] {
                 match self.nodes[next].op {
                     Op::Activation(_) => return Tap { layer, output: next },
-                    Op::BatchNorm(_) | Op::Add | Op::StochasticDepth(_) => output = next,
-                    Op::Input
-                    | Op::Conv(_)
-                    | Op::Linear(_)
-                    | Op::LocalResponseNorm(_)
-                    | Op::MaxPool(_)
-                    | Op::AvgPool { .. }
-                    | Op::AdaptiveAvgPool(_)
-                    | Op::Flatten
-                    | Op::Dropout(_)
-                    | Op::Concat
-                    | Op::Scale
-                    | Op::Slice { .. }
-                    | Op::Shuffle { .. }
-                    | Op::Pad(_)
-                    | Op::Opaque(_) => break,
+                    Op::BatchNorm(_) | Op::SampleNorm(_) | Op::LayerScale(_) | Op::Add | Op::StochasticDepth(_) => {
+                        output = next
+                    }
+                    _ => break,
                 }
             }
             Tap { layer, output }

@@ -1,6 +1,6 @@
 //! The tensors that a graph's layers own, under PyTorch's names and shapes.
 
-use super::{Bias, Graph, NodeId, Op};
+use super::{Graph, NodeId, Op, SampleNorm};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Role {
@@ -48,38 +48,30 @@ impl Graph {
         let node = &self.nodes[id];
         let inputs = self.input_of(id).channels();
         let out = node.shape.channels();
-        let with_bias =
-            |weight: Vec<usize>, bias: Bias| if bias.present { vec![weight, vec![out]] } else { vec![weight] };
-        let shapes = match node.op {
-            Op::Conv(conv) => {
-                with_bias(vec![out, inputs / conv.groups, conv.window.kernel[0], conv.window.kernel[1]], conv.bias)
-            }
-            Op::Linear(linear) => with_bias(vec![out, inputs], linear.bias),
-            Op::BatchNorm(_) => vec![vec![out]; 4],
-            Op::Input
-            | Op::LocalResponseNorm(_)
-            | Op::Activation(_)
-            | Op::MaxPool(_)
-            | Op::AvgPool { .. }
-            | Op::AdaptiveAvgPool(_)
-            | Op::Flatten
-            | Op::Dropout(_)
-            | Op::StochasticDepth(_)
-            | Op::Add
-            | Op::Concat
-            | Op::Scale
-            | Op::Slice { .. }
-            | Op::Shuffle { .. }
-            | Op::Pad(_)
-            | Op::Opaque(_) => vec![],
+        let weight_and_bias = |weight: Option<Vec<usize>>, bias: Option<usize>| {
+            let weight = weight.map(|shape| (Role::Weight, shape));
+            weight.into_iter().chain(bias.map(|len| (Role::Bias, vec![len]))).collect()
         };
-        let spec = |(shape, role): (_, Role)| TensorSpec {
+        let tensors: Vec<(Role, Vec<usize>)> = match node.op {
+            Op::Conv(conv) => {
+                let [height, width] = conv.window.kernel;
+                weight_and_bias(Some(vec![out, inputs / conv.groups, height, width]), conv.bias.present.then_some(out))
+            }
+            Op::Linear(linear) => weight_and_bias(Some(vec![out, inputs]), linear.bias.present.then_some(out)),
+            Op::BatchNorm(_) => Role::ALL.map(|role| (role, vec![out])).into(),
+            Op::LayerScale(scale) | Op::SampleNorm(SampleNorm { scale, .. }) => {
+                let width = scale.width(out);
+                weight_and_bias(scale.has_weight.then(|| vec![width]), scale.has_bias.then_some(width))
+            }
+            _ => vec![],
+        };
+        let spec = |(role, shape): (Role, _)| TensorSpec {
             node: id,
             role,
             name: format!("{}.{}", node.path, role.name()),
             shape,
         };
-        shapes.into_iter().zip(Role::ALL).map(spec).collect()
+        tensors.into_iter().map(spec).collect()
     }
 
     pub fn tensors(&self) -> Vec<TensorSpec> {

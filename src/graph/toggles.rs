@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::{Builder, Graph, INPUT, Init, Item, NodeId, Norm, Op, ROOT, ScopeHead, ScopeId, ScopeKind};
+use super::{
+    Builder, Class, Graph, INPUT, Init, Item, NodeId, Norm, Op, ROOT, SampleNorm, ScopeHead, ScopeId, ScopeKind,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Toggle {
@@ -64,7 +66,7 @@ impl Graph {
 
         let has_shortcuts = self.scopes.iter().any(|scope| scope.head.kind == ScopeKind::Residual);
         let residual = state(Toggle::Residual, true, lacking(has_shortcuts, "this network has no shortcuts"));
-        let has_norm = has(|op| matches!(op, Op::BatchNorm(_)));
+        let has_norm = has(|op| op.class() == Class::Norm);
         let can_norm = has_norm || has(|op| matches!(op, Op::Conv(_)));
         let norm = state(Toggle::BatchNorm, has_norm, lacking(can_norm, "this network has no convolutions"));
         let zero = state(
@@ -91,26 +93,11 @@ impl Graph {
         };
         for (id, node) in self.layers() {
             rewrite.bypassed[id] = match node.op {
-                Op::BatchNorm(_) => !norm.on,
+                Op::BatchNorm(_) | Op::SampleNorm(_) => !norm.on,
                 Op::Dropout(_) => !dropout.on,
                 // Without its shortcut, a dropped branch would leave nothing at all.
                 Op::StochasticDepth(_) => !dropout.on || !residual.on,
-                Op::Input
-                | Op::Conv(_)
-                | Op::Linear(_)
-                | Op::LocalResponseNorm(_)
-                | Op::Activation(_)
-                | Op::MaxPool(_)
-                | Op::AvgPool { .. }
-                | Op::AdaptiveAvgPool(_)
-                | Op::Flatten
-                | Op::Add
-                | Op::Concat
-                | Op::Scale
-                | Op::Slice { .. }
-                | Op::Shuffle { .. }
-                | Op::Pad(_)
-                | Op::Opaque(_) => false,
+                _ => false,
             };
         }
         if !residual.on {
@@ -142,24 +129,14 @@ impl Graph {
                 }
                 match &mut self.nodes[id].op {
                     Op::BatchNorm(norm) => norm.starts_at_zero = true,
+                    Op::LayerScale(scale) | Op::SampleNorm(SampleNorm { scale, .. }) if scale.has_weight => {
+                        scale.init = 0.0
+                    }
+                    // Standardising zeros would divide their gradient by nearly nothing.
+                    Op::Conv(conv) if conv.standardise.is_some() => {}
                     Op::Conv(conv) => conv.init = Init::Zero,
                     Op::Linear(linear) => linear.init = Init::Zero,
-                    Op::Input
-                    | Op::LocalResponseNorm(_)
-                    | Op::Activation(_)
-                    | Op::MaxPool(_)
-                    | Op::AvgPool { .. }
-                    | Op::AdaptiveAvgPool(_)
-                    | Op::Flatten
-                    | Op::Dropout(_)
-                    | Op::StochasticDepth(_)
-                    | Op::Add
-                    | Op::Concat
-                    | Op::Scale
-                    | Op::Slice { .. }
-                    | Op::Shuffle { .. }
-                    | Op::Pad(_)
-                    | Op::Opaque(_) => pending.extend(self.nodes[id].data_inputs()),
+                    _ => pending.extend(self.nodes[id].data_inputs()),
                 }
             }
         }

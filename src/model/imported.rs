@@ -1,6 +1,6 @@
 //! An ONNX file in a preset's place, or as a preset's weights.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
 use itertools::Itertools;
@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{Model, Network, Use};
 use crate::formats::onnx::{FRESH, Import, Imported};
 use crate::formats::preset::source;
-use crate::graph::{Graph, Node, Shape, TensorSpec, Toggle, Toggles};
+use crate::graph::{Activation, Graph, Node, Op, Shape, TensorSpec, Toggle, Toggles};
 use crate::preset::{self, About, Choices, Edit, Preset};
 use crate::run::Settings;
 use crate::text;
@@ -135,10 +135,20 @@ pub(super) fn check_weights(import: &Import, network: &Network, is_new: impl Fn(
             return misfit(&bias, "in the file, but not in the network".to_owned());
         }
     }
+    if let Some(layer) = first_missing_scaling(import, graph).filter(|_| !is_toggled) {
+        return misfit(layer, "in the file, but not in the network; export the preset from this file again".to_owned());
+    }
     match first_with_another_stride(import, graph) {
         Some(layer) => misfit(layer, "it has another stride in the file".to_owned()),
         None => Ok(()),
     }
+}
+
+/// All the other tensors would fit without such a layer, and give other results.
+fn first_missing_scaling<'a>(import: &'a Import, graph: &Graph) -> Option<&'a str> {
+    let is_scaling = |node: &&Node| matches!(node.op, Op::LayerScale(_) | Op::Activation(Activation::Rescale { .. }));
+    let own: HashSet<&str> = graph.nodes.iter().filter(is_scaling).map(|node| &*node.path).collect();
+    import.own_graph()?.nodes.iter().filter(is_scaling).map(|node| &*node.path).find(|path| !own.contains(path))
 }
 
 /// Tensors fit whatever the strides are, so those are compared too.

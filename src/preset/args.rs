@@ -126,6 +126,7 @@ impl<'a> Arg<'a> {
     pub fn real(self, range: std::ops::RangeInclusive<f64>) -> Result<f64> {
         let value = self.value()?;
         let wanted = match range.end() {
+            &f64::MAX if *range.start() == f64::MIN => "a number".to_owned(),
             &f64::MAX => format!("a number from {} up", range.start()),
             end => format!("a number from {} to {end}", range.start()),
         };

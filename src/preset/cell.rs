@@ -6,7 +6,7 @@ use minijinja::Value;
 use super::args::Args;
 use super::expand::Expander;
 use crate::expr::as_list;
-use crate::graph::{Bias, Cell, CellNode, Conv, Init, NodeId, Norm, Op, ScopeHead, ScopeKind, Space, Window};
+use crate::graph::{Bias, Cell, CellNode, Conv, NodeId, Norm, Op, ScopeHead, ScopeKind, Space, Window};
 use crate::yaml::Result;
 
 const MAX_SEARCH_NODES: usize = 12;
@@ -116,32 +116,9 @@ impl Expander<'_> {
     fn end_in_a_scale(&mut self, name: &str, input: NodeId, args: &Args<'_>) -> Result<()> {
         let channels = self.shape().channels();
         let scale = match self.builder.op(self.last) {
-            _ if self.last == input => Op::Conv(Conv {
-                out: channels,
-                window: Window::POINT,
-                groups: channels,
-                bias: Bias::fixed(false),
-                init: Init::He,
-            }),
+            _ if self.last == input => Op::Conv(Conv::new(channels, Window::POINT, channels, Bias::fixed(false))),
             Op::BatchNorm(_) => return Ok(()),
-            Op::Input
-            | Op::Conv(_)
-            | Op::Linear(_)
-            | Op::LocalResponseNorm(_)
-            | Op::Activation(_)
-            | Op::MaxPool(_)
-            | Op::AvgPool { .. }
-            | Op::AdaptiveAvgPool(_)
-            | Op::Flatten
-            | Op::Dropout(_)
-            | Op::StochasticDepth(_)
-            | Op::Add
-            | Op::Concat
-            | Op::Scale
-            | Op::Slice { .. }
-            | Op::Shuffle { .. }
-            | Op::Pad(_)
-            | Op::Opaque(_) => Op::BatchNorm(Norm::default()),
+            _ => Op::BatchNorm(Norm::default()),
         };
         self.add(&format!("{name}_scale"), scale, &[self.last], args.place)
     }

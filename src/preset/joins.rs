@@ -88,7 +88,7 @@ impl Expander<'_> {
         let bias = Bias::AUTOMATIC;
         let op = match carried.dims() {
             [_] => Op::Linear(Linear { out, bias, init: Init::Uniform }),
-            _ => Op::Conv(Conv { out, window: Window { stride, ..Window::POINT }, groups: 1, bias, init: Init::He }),
+            _ => Op::Conv(Conv::new(out, Window { stride, ..Window::POINT }, 1, bias)),
         };
         let is_normalised = (input + 1..=branch).any(|id| matches!(self.builder.op(id), Op::BatchNorm(_)));
         let name = self.names().numbered("projection");

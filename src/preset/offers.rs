@@ -11,12 +11,13 @@ use crate::expr::{Env, constant};
 use crate::yaml::{File, Value, Yaml};
 
 /// In the order of the menu: a layer, what it does, and the kinds that it can be swapped for, by their family.
-const LINES: [(&str, &str, &str); 29] = [
+const LINES: [(&str, &str, &str); 41] = [
     ("conv", "Slides learned filters over the map", ""),
     ("batch_norm", "Standardises each channel over the batch", "norm"),
     ("relu", "Keeps what is positive, and zeroes the rest", "activation"),
     ("max_pool", "Shrinks the map, keeping each window's largest value", "pool"),
     ("avg_pool", "Shrinks the map, keeping each window's mean", "pool"),
+    ("blur_pool", "Shrinks the map after a blur, so that shifts matter less", "pool"),
     ("dropout", "Zeroes random values, against overfitting", ""),
     ("linear", "Connects every input to every output", ""),
     ("flatten", "Lays a map out as one vector", ""),
@@ -30,6 +31,10 @@ const LINES: [(&str, &str, &str); 29] = [
     ("tanh", "Squashes values to between -1 and 1", "activation"),
     ("sigmoid", "Squashes values to between 0 and 1", "activation"),
     ("hardsigmoid", "A cheap sigmoid made of straight pieces", "activation"),
+    ("mish", "x times tanh(softplus(x)), as in YOLOv4", "activation"),
+    ("elu", "A ReLU whose negative side curves down to -1", "activation"),
+    ("softplus", "A smooth ReLU that is always positive", "activation"),
+    ("gelu_tanh", "GELU, approximated with a tanh", "activation"),
     ("group_norm", "Standardises groups of channels in each sample", "norm"),
     ("layer_norm", "Standardises the channels of each pixel", "norm"),
     ("local_response_norm", "Damps a value by its neighbouring channels, as in AlexNet", "norm"),
@@ -38,9 +43,16 @@ const LINES: [(&str, &str, &str); 29] = [
     ("upsample", "Enlarges the map", ""),
     ("channel_mean", "One channel: the mean at each pixel", "channel pool"),
     ("channel_max", "One channel: the largest value at each pixel", "channel pool"),
+    ("channel_sum", "One channel: the sum at each pixel", "channel pool"),
+    ("channel_softmax", "Turns each pixel's channels into shares of 1", ""),
+    ("channel_repeat", "Copies each channel several times", ""),
     ("shuffle", "Interleaves groups of channels", ""),
     ("slice", "Keeps some of the channels", ""),
     ("pad", "Adds zeros around the map or its channels", ""),
+    ("reshape", "Gives the same values another shape", ""),
+    ("clamp", "Keeps values within fixed bounds", ""),
+    ("rescale", "Multiplies and adds by fixed numbers", ""),
+    ("power", "Raises values to a fixed power", ""),
 ];
 
 /// With fewer channels, the input is a picture, and a first layer should widen it.
@@ -106,7 +118,11 @@ impl Kind {
                 (_, "out") => same_width.to_owned(),
                 ("conv", "kernel") => "3".to_owned(),
                 ("conv", "padding") => "1".to_owned(),
-                (_, "kernel" | "scale") => "2".to_owned(),
+                ("blur_pool", "kernel") => "3".to_owned(),
+                ("blur_pool", "padding") | ("clamp", "max") => "1".to_owned(),
+                ("clamp", "min") => "-1".to_owned(),
+                ("reshape", "shape") => "[in_channels, in_height, in_width]".to_owned(),
+                (_, "kernel" | "scale" | "exponent") | ("channel_repeat", "size") => "2".to_owned(),
                 ("shuffle", "groups") => groups_within(4).to_string(),
                 ("group_norm", "groups") => groups_within((channels / 4).clamp(1, 8)).to_string(),
                 ("adaptive_avg_pool" | "adaptive_max_pool", "size") | ("pad", "height" | "width") => "1".to_owned(),

@@ -26,6 +26,7 @@ fn argument(key: &str) -> Value {
         "let" => json!({ "type": "object" }),
         "padding" => json!({ "examples": ["same", "valid", 1] }),
         "init" => json!({ "examples": ["he", "uniform", "zero"] }),
+        "mode" => json!({ "examples": ["nearest", "bilinear", "zeros", "reflect", "replicate", "circular"] }),
         _ => json!(true),
     }
 }

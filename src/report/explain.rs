@@ -2,9 +2,11 @@
 
 use itertools::Itertools;
 
-use super::layers::{Cells, Column, is_depthwise, is_minor};
+use super::layers::{Cells, Column, is_depthwise, is_minor, short};
 use super::numbers::percent;
-use crate::graph::{Activation, Conv, Graph, Item, NodeId, Op, ScopeId, ScopeKind, Window};
+use crate::graph::{
+    Channelwise, Conv, Graph, Interpolation, Item, NodeId, Op, PadMode, SampleNorm, ScopeId, ScopeKind, Window,
+};
 use crate::text;
 
 /// A label, empty for prose, and its text.
@@ -96,6 +98,19 @@ fn layer(cells: Cells<'_>, id: NodeId) -> Vec<Line> {
         Op::BatchNorm(_) => {
             lines.push(("params", format!("2·{} = {params}, and as many running statistics", input.channels())))
         }
+        Op::LayerScale(scale) | Op::SampleNorm(SampleNorm { scale, .. }) => {
+            lines.push(("params", format!("{}·{} = {params}", scale.tensor_count(), scale.width(input.channels()))));
+            if let Op::SampleNorm(SampleNorm { groups: Some(groups), .. }) = node.op {
+                lines.push(("groups", format!("{groups} of {}", text::counted(input.channels() / groups, "channel"))));
+            }
+        }
+        Op::Channelwise(Channelwise { size: Some(size), spacing, .. }) => {
+            lines.push(("sets", format!("each of {size} channels that lie {spacing} apart")));
+        }
+        Op::Activation(activation) => {
+            let settings = activation.settings().into_iter().filter(|(_, value)| value.is_finite());
+            lines.extend(settings.map(|(key, value)| (key, short(value))));
+        }
         Op::Flatten => lines.push(("size", format!("{} = {}", input.dims().iter().join("·"), node.shape))),
         Op::Concat => {
             let widths = node.inputs.iter().map(|&input| graph.nodes[input].shape.channels()).join(" + ");
@@ -103,19 +118,7 @@ fn layer(cells: Cells<'_>, id: NodeId) -> Vec<Line> {
         }
         Op::Opaque(_) => lines.extend([("params", params), ("MACs", macs)]),
         // Their shapes, and their windows if they have any, say it all.
-        Op::Input
-        | Op::LocalResponseNorm(_)
-        | Op::Activation(_)
-        | Op::MaxPool(_)
-        | Op::AvgPool { .. }
-        | Op::AdaptiveAvgPool(_)
-        | Op::Dropout(_)
-        | Op::StochasticDepth(_)
-        | Op::Add
-        | Op::Scale
-        | Op::Slice { .. }
-        | Op::Shuffle { .. }
-        | Op::Pad(_) => {}
+        _ => {}
     }
     lines
 }
@@ -207,6 +210,9 @@ fn saving(cells: Cells<'_>, id: NodeId) -> Option<Line> {
 fn purpose(graph: &Graph, id: NodeId) -> &'static str {
     match &graph.nodes[id].op {
         Op::Input => "The image.",
+        Op::Conv(conv) if conv.standardise.is_some() => {
+            "A convolution that standardises each filter before using it, which can stand in for batch norm."
+        }
         Op::Conv(_) if is_depthwise(graph, id) => "Filters each channel on its own; no channels are mixed.",
         Op::Conv(conv) if conv.groups > 1 => "A convolution in which each output sees only its own group of channels.",
         Op::Conv(conv) if conv.window.taps() == 1 => {
@@ -216,13 +222,20 @@ fn purpose(graph: &Graph, id: NodeId) -> &'static str {
         Op::Linear(_) => "Makes each output a weighted sum of every input.",
         Op::BatchNorm(_) => "Standardises each channel over the batch, then scales and shifts it.",
         Op::LocalResponseNorm(_) => "Damps a channel where its neighbouring channels are strong.",
-        Op::Activation(Activation::Relu) => "Zeroes what is negative. Without it, layers would collapse into one.",
-        Op::Activation(Activation::Relu6) => "A ReLU capped at 6, which suits 8-bit arithmetic.",
-        Op::Activation(Activation::Tanh) => "Squashes each value to between −1 and 1.",
-        Op::Activation(Activation::Sigmoid) => "Squashes each value to between 0 and 1.",
-        Op::Activation(Activation::Silu) => "A smooth ReLU: each value times its own sigmoid.",
-        Op::Activation(Activation::Hardswish) => "SiLU made of straight pieces, which is cheaper on a phone.",
-        Op::Activation(Activation::Hardsigmoid) => "A sigmoid made of straight pieces.",
+        Op::SampleNorm(SampleNorm { groups: Some(_), .. }) => {
+            "Standardises each group of channels within one sample, so that a small batch does no harm."
+        }
+        Op::SampleNorm(_) => "Standardises the channels at each pixel, within one sample.",
+        Op::LayerScale(scale) if !scale.has_weight => "Adds a learned shift to each channel.",
+        Op::LayerScale(scale) if scale.is_shared => "Multiplies every value by one learned factor.",
+        Op::LayerScale(_) => "Multiplies each channel by a learned factor. A small one lets a branch start quiet.",
+        Op::Channelwise(channelwise) => channelwise.kind.purpose(),
+        Op::Activation(activation) => activation.purpose(),
+        Op::BlurPool(_) => "Blurs before it skips pixels, so that shifting the image changes little.",
+        Op::AdaptiveMaxPool(_) => "Keeps the strongest responses, in a map of a fixed size whatever the input's.",
+        Op::Upsample(upsample) if upsample.mode == Interpolation::Nearest => "Resizes the map by repeating its pixels.",
+        Op::Upsample(_) => "Resizes the map by blending neighbouring pixels.",
+        Op::Reshape(_) => "Gives the same values another shape, at no cost.",
         Op::MaxPool(_) => "Keeps the strongest response in each window.",
         Op::AvgPool { .. } => "Averages each window.",
         Op::AdaptiveAvgPool(_) => "Averages the map down to a fixed size, whatever the input's.",
@@ -231,10 +244,19 @@ fn purpose(graph: &Graph, id: NodeId) -> &'static str {
         Op::StochasticDepth(_) => "While training, sometimes drops the whole branch and leaves the shortcut.",
         Op::Add => "Adds its inputs. The gradient passes back to each unchanged.",
         Op::Concat => "Stacks its inputs' channels, keeping each as it is.",
-        Op::Scale => "Multiplies each channel by its gate.",
+        Op::Scale => match graph.nodes[graph.nodes[id].inputs[1]].shape.chw() {
+            [_, 1, 1] => "Multiplies each channel by its gate.",
+            [1, _, _] => "Multiplies each pixel by its gate.",
+            _ => "Multiplies its inputs, value by value.",
+        },
         Op::Slice { .. } => "Takes some of the channels.",
         Op::Shuffle { .. } => "Deals each group's channels out to all the groups, at no cost.",
-        Op::Pad(_) => "Adds zeros around the map or the channels.",
+        Op::Pad(pad) => match pad.mode {
+            PadMode::Zeros => "Adds zeros around the map or the channels.",
+            PadMode::Reflect => "Extends the map with its mirror image.",
+            PadMode::Replicate => "Extends the map by repeating its edges.",
+            PadMode::Circular => "Extends the map with its opposite edges.",
+        },
         Op::Opaque(opaque) if opaque.macs.is_none() => "An operator that this program does not know.",
         Op::Opaque(_) => "An imported operator that is counted here, but cannot run.",
     }

@@ -2,7 +2,9 @@
 
 use super::numbers::{Numbers, percent};
 use super::table::Align;
-use crate::graph::{Field, Graph, Item, NodeId, Op, ScopeKind, Window};
+use crate::graph::{
+    Activation, Class, Field, Graph, Item, NodeId, Op, PadMode, SampleNorm, ScopeKind, Upsampled, Window,
+};
 use crate::text;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -149,6 +151,12 @@ pub fn sides<T: PartialEq + std::fmt::Display>([height, width]: [T; 2]) -> Strin
     if height == width { height.to_string() } else { format!("{height}×{width}") }
 }
 
+/// A setting, to four significant digits.
+pub fn short(value: f64) -> String {
+    let rounded: f64 = format!("{value:.3e}").parse().unwrap_or(value);
+    if rounded == 0.0 || (1e-3..1e6).contains(&rounded.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
+}
+
 fn geometry(window: &Window) -> String {
     let unusual = |letter: &str, pair: [usize; 2]| {
         if pair == [1, 1] { String::new() } else { format!(" {letter}{}", sides(pair)) }
@@ -160,9 +168,9 @@ pub fn is_depthwise(graph: &Graph, id: NodeId) -> bool {
     matches!(graph.nodes[id].op, Op::Conv(conv) if conv.groups > 1 && conv.groups == graph.input_of(id).channels())
 }
 
-/// Batch norms and activations, which one key hides.
+/// Norms, layer scales and activations, which one key hides.
 pub fn is_minor(op: &Op) -> bool {
-    matches!(op, Op::BatchNorm(_) | Op::Activation(_))
+    matches!(op.class(), Class::Norm | Class::LayerScale | Class::Activation)
 }
 
 /// What an item is, in a few words: `conv 3×3 s2`.
@@ -191,21 +199,25 @@ pub fn describe(graph: &Graph, item: Item) -> String {
         Op::AvgPool { window, .. } => format!("avg pool {}", geometry(window)),
         Op::AdaptiveAvgPool([1, 1]) => "global avg pool".to_owned(),
         Op::AdaptiveAvgPool(size) => format!("avg pool to {}", sides(*size)),
+        Op::AdaptiveMaxPool([1, 1]) => "global max pool".to_owned(),
+        Op::AdaptiveMaxPool(size) => format!("max pool to {}", sides(*size)),
+        Op::BlurPool(window) => format!("blur pool {}", geometry(window)),
+        Op::Upsample(upsample) => match upsample.size {
+            Upsampled::Times(scale) => format!("upsample ×{}", sides(scale)),
+            Upsampled::To(size) => format!("resize to {}", sides(size)),
+        },
+        Op::SampleNorm(SampleNorm { groups: Some(groups), .. }) => format!("group norm g{groups}"),
+        Op::LayerScale(scale) if !scale.has_weight => "bias".to_owned(),
+        Op::Pad(pad) if pad.mode != PadMode::Zeros => format!("{} pad", pad.mode.name()),
+        Op::Activation(Activation::Rescale { scale, shift: 0.0 }) => format!("times {}", short(*scale)),
+        Op::Activation(Activation::Rescale { scale: 1.0, shift }) => format!("plus {}", short(*shift)),
+        Op::Activation(Activation::Power { exponent }) => format!("power {}", short(*exponent)),
         Op::LocalResponseNorm(_) => "response norm".to_owned(),
         Op::Dropout(p) => format!("dropout {p}"),
         Op::StochasticDepth(p) => format!("drop branch {p:.2}"),
         Op::Shuffle { groups } => format!("shuffle g{groups}"),
         Op::Slice { start, channels } => format!("slice {start}:{}", start + channels),
         Op::Opaque(opaque) if opaque.macs.is_none() => format!("{} (unknown)", text::plain(&opaque.kind)),
-        op @ (Op::Input
-        | Op::Linear(_)
-        | Op::BatchNorm(_)
-        | Op::Activation(_)
-        | Op::Flatten
-        | Op::Add
-        | Op::Concat
-        | Op::Scale
-        | Op::Pad(_)
-        | Op::Opaque(_)) => text::plain(op.kind()).replace('_', " "),
+        op => text::plain(op.kind()).replace('_', " "),
     }
 }

@@ -17,7 +17,7 @@ use crate::data::{BalancedSampler, Pixels, Sampler, Split, resized_crops};
 use crate::digest::seed_from;
 use crate::engine::{self, Batch, Engine, Fetch, Images, Outcome, Pick};
 use crate::formats::weights::Shapes;
-use crate::graph::{Frozen, INPUT, OPTIMIZER_PREFIX, Op, Weights};
+use crate::graph::{Class, Frozen, INPUT, OPTIMIZER_PREFIX, Weights};
 use crate::run::{Architecture, Evaluation, Header, Keep, Length, Record, Settings, Snapshot, Validation};
 use crate::store::{Checkpoint, Position, StoredCheckpoint, Tensors, best_name};
 
@@ -135,7 +135,7 @@ impl Session {
             search: self.job.network.space.clone().map(|space| (space.nodes, space.operations)),
             has_batch_norm: graph
                 .layers()
-                .any(|(id, node)| matches!(node.op, Op::BatchNorm(_)) && !self.frozen.contains(id)),
+                .any(|(id, node)| node.op.class() == Class::Norm && !self.frozen.contains(id)),
         }
     }
 

@@ -4,7 +4,7 @@ use ratatui::buffer::{Buffer, Cell};
 use ratatui::style::{Color, Modifier, Style};
 use unicode_width::UnicodeWidthStr;
 
-use crate::graph::Op;
+use crate::graph::{Class, Op};
 use crate::report::diagram::Motif;
 use crate::text;
 
@@ -47,21 +47,11 @@ pub fn of_motif(motif: Motif) -> Style {
 
 /// Layers with weights stand out, and those that only rescale recede.
 pub fn of_layer(op: &Op) -> Style {
-    match op {
-        Op::Opaque(opaque) if opaque.macs.is_none() => BAD,
-        Op::BatchNorm(_) | Op::Activation(_) | Op::Flatten | Op::Dropout(_) | Op::StochasticDepth(_) => FAINT,
-        Op::Add | Op::Concat | Op::Scale => RAIL,
-        Op::Input
-        | Op::Conv(_)
-        | Op::Linear(_)
-        | Op::LocalResponseNorm(_)
-        | Op::MaxPool(_)
-        | Op::AvgPool { .. }
-        | Op::AdaptiveAvgPool(_)
-        | Op::Slice { .. }
-        | Op::Shuffle { .. }
-        | Op::Pad(_)
-        | Op::Opaque(_) => PLAIN,
+    match (op, op.class()) {
+        (Op::Opaque(opaque), _) if opaque.macs.is_none() => BAD,
+        (Op::Flatten, _) | (_, Class::Norm | Class::LayerScale | Class::Activation | Class::Dropout) => FAINT,
+        (_, Class::Join) => RAIL,
+        _ => PLAIN,
     }
 }
 

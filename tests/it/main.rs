@@ -14,6 +14,7 @@ mod keeping;
 mod lessons;
 mod onnx;
 mod onnx_files;
+mod onnx_layers;
 mod onnx_meaning;
 mod own_files;
 mod predict;

@@ -34,7 +34,7 @@ pub fn assert_close(got: &[f64], wanted: &[f64]) {
     assert!(is_close, "{got:?} is not {wanted:?}");
 }
 
-fn column(summary: &Value, key: &str) -> String {
+pub fn column(summary: &Value, key: &str) -> String {
     let cells = summary["layers"].as_array().unwrap().iter().map(|layer| layer[key].as_str().unwrap());
     cells.collect::<Vec<_>>().join(" ")
 }
@@ -117,11 +117,11 @@ fn layers_that_cannot_run_are_shown_and_counted() {
     assert_eq!(summary["outputs"], json!([[6, 8, 8], [2, 64, 3]]));
     assert_eq!((&summary["params"], &summary["macs"]), (&json!(48 + 85 + 72), &json!(16 * 48 + 16 * 80 + 64 * 72)));
     assert_eq!(scratch.json("summary m.onnx --input 1x16x16 --set bn=off")["incomplete"], false);
-    assert!(notes(&scratch, "summary m.onnx").contains("only shown and counted: conv_transpose, resize"));
+    assert!(notes(&scratch, "summary m.onnx").contains("only shown and counted: conv_transpose"));
     for line in ["train m.onnx", "predict m.onnx x.npy", "export m.onnx -o m.yaml", "export m.onnx -o m.py"] {
         assert!(scratch.refusal(line).contains("conv_transpose"), "{line}");
     }
-    assert!(scratch.run("export m.onnx --format dot").contains("resize"));
+    assert!(scratch.run("export m.onnx --format dot").contains("upsample"));
 }
 
 #[test]

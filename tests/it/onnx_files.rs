@@ -30,6 +30,7 @@ pub fn int(name: &str, value: usize) -> Attribute {
 pub struct Sketch {
     pub graph: proto::Graph,
     pub opset: i64,
+    pub producer: &'static str,
 }
 
 /// A size of 0 is dynamic.
@@ -45,6 +46,7 @@ impl Sketch {
         Self {
             graph: proto::Graph { name: "g".into(), input: vec![declared("x", input)], ..Default::default() },
             opset,
+            producer: "",
         }
     }
 
@@ -87,8 +89,15 @@ impl Sketch {
 
     pub fn bytes(&self) -> Vec<u8> {
         let opset_import = vec![proto::Opset { domain: String::new(), version: self.opset }];
-        proto::Model { ir_version: 7, graph: Some(self.graph.clone()), opset_import, ..Default::default() }
-            .encode_to_vec()
+        let producer_name = self.producer.to_owned();
+        proto::Model {
+            ir_version: 7,
+            graph: Some(self.graph.clone()),
+            opset_import,
+            producer_name,
+            ..Default::default()
+        }
+        .encode_to_vec()
     }
 }
 

@@ -32,6 +32,8 @@ CASES = [
     ("shufflenet-v2", [3, 16, 16], SGD),
     ("dense-block", [4, 6, 6], SGD),
     ("nasnet-mini", [1, 11, 11], {"genotype": "amoebanet", "cells": "2", **SGD}),
+    ("convnext-tiny", [3, 16, 16], SGD),
+    ("tests/reference/rare-layers.yaml", [3, 10, 12], SGD),
     ("lenet5", [1, 32, 32], {"optimizer": "sgd", **SMOOTH, "lr": "0.05", "clip": "0.5"}),
     ("lenet5", [1, 32, 32], {"optimizer": "adam", **SMOOTH}),
     ("lenet5", [1, 32, 32], {"optimizer": "adamw", **SMOOTH, "weight_decay": "2", "schedule": "cosine"}),

@@ -18,7 +18,7 @@ const LONG_KEYS: [&str; 12] = [
     "project",
 ];
 
-const ABOUT: [(&str, &str); 15] = [
+const ABOUT: [(&str, &str); 19] = [
     (KIND, "Another layer that does the same job"),
     ("out", "Channels or features that it makes. Later layers follow"),
     ("kernel", "The side of its window. Padding that keeps the map's size follows it"),
@@ -28,6 +28,10 @@ const ABOUT: [(&str, &str); 15] = [
     ("groups", "Splits the channels into groups that do not mix"),
     ("bias", "A learned offset for each channel. By default, only where no batch norm follows"),
     ("init", "How its weights start"),
+    ("standardise", "Gives each filter a mean of 0 and this deviation before it is used"),
+    ("eps", "Added to a variance before it divides"),
+    ("weight", "A learned factor for each channel"),
+    ("spacing", "How far apart the channels of a set lie"),
     ("p", "The chance of dropping"),
     ("times", "How many copies there are"),
     ("when", "Whether it has its shortcut"),

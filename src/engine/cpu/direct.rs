@@ -18,10 +18,10 @@ const CHUNK_BYTES: usize = 192 << 10;
 const GRADIENT_COLUMNS: usize = 64;
 
 /// Along one axis, for each position written, the taps that reach it and the positions that they read.
-pub type Axis = Vec<Vec<(usize, usize)>>;
+type Axis = Vec<Vec<(usize, usize)>>;
 
 /// The same links, seen from their other end, which has `len` positions.
-pub fn transposed(axis: &Axis, len: usize) -> Axis {
+fn transposed(axis: &Axis, len: usize) -> Axis {
     let mut turned = vec![Vec::new(); len];
     for (position, links) in axis.iter().enumerate() {
         for &(tap, source) in links {

@@ -112,6 +112,10 @@ impl<S: Isa> Executor<'_, S> {
                 (Step::Dropout(dropout), _) => self.dropout(dropout),
                 (&Step::Lrn { lrn, x, y }, _) => self.lrn(lrn, x, y),
                 (&Step::LrnBackward { lrn, x, dy, dx }, _) => self.lrn_backward(lrn, x, dy, dx),
+                (Step::Sets(step), _) => self.sets(step),
+                (Step::SetsBackward { step, dy, dx }, _) => self.sets_backward(step, *dy, *dx),
+                (Step::Derive(derived), _) => self.derive(derived, false),
+                (Step::DeriveBackward(derived), _) => self.derive(derived, true),
                 (&Step::Probe { x, slot }, _) if self.pass.probe => self.probe(x, slot),
                 (Step::Probe { .. }, _) => {}
             }

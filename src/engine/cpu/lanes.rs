@@ -189,6 +189,16 @@ impl<S: Simd> Lanes<S> {
     }
 
     #[inline(always)]
+    pub fn abs(self) -> Self {
+        Self(self.1.abs_f32s(self.0), self.1)
+    }
+
+    #[inline(always)]
+    pub fn sqrt(self) -> Self {
+        Self(self.1.sqrt_f32s(self.0), self.1)
+    }
+
+    #[inline(always)]
     pub fn sum(self) -> f32 {
         self.1.reduce_sum_f32s(self.0)
     }
@@ -199,7 +209,7 @@ impl<S: Simd> Lanes<S> {
     }
 
     #[inline(always)]
-    fn polynomial<const N: usize>(self, highest_first: [f32; N]) -> Self {
+    pub fn polynomial<const N: usize>(self, highest_first: [f32; N]) -> Self {
         let mut value = self.all(highest_first[0]);
         for &coefficient in &highest_first[1..] {
             value = value.mul_add(self, self.all(coefficient));

@@ -4,6 +4,7 @@ mod activation;
 mod buffers;
 mod conv;
 mod denormals;
+mod derived;
 mod direct;
 mod elementwise;
 mod executor;
@@ -11,6 +12,7 @@ mod lanes;
 mod pace;
 mod pointwise;
 mod pool;
+mod sets;
 mod thread_pool;
 mod tiles;
 mod transfer;
@@ -207,6 +209,10 @@ impl<S: Isa> Kernels for Cpu<S> {
             | Step::Dropout(_)
             | Step::Lrn { .. }
             | Step::LrnBackward { .. }
+            | Step::Sets(_)
+            | Step::SetsBackward { .. }
+            | Step::Derive(_)
+            | Step::DeriveBackward(_)
             | Step::Probe { .. } => Tables::None,
         };
         let forward = plan.forward.iter().map(&mut tables).collect();

@@ -145,6 +145,10 @@ impl<S: Isa> Executor<'_, S> {
                 match affine {
                     Affine::None => (1.0, 0.0, 0.0),
                     Affine::Bias(bias) => (1.0, self.parameters.get(bias + channel), 0.0),
+                    Affine::Scale { gamma, beta } => {
+                        let shift = beta.map_or(0.0, |beta| self.parameters.get(beta + channel));
+                        (self.parameters.get(gamma + channel), shift, 0.0)
+                    }
                     Affine::Norm(norm) => {
                         let mean = self.saved.get(norm.saved + channel);
                         let scale =
@@ -193,7 +197,6 @@ impl<S: Isa> Executor<'_, S> {
     ) {
         let channels = map.channels;
         let dy = self.at(dy);
-        let is_norm = matches!(affine, Affine::Norm(_));
         let [scales, shifts, means] = unsafe { self.coefficients(affine, channels) };
         let (activation, y) = match slope {
             Slope::One => (None, None),
@@ -201,7 +204,7 @@ impl<S: Isa> Executor<'_, S> {
             Slope::OfOutput(activation, y) => (Some(activation), Some(self.at(y))),
         };
         // Where `x` is not needed its buffer has been reused, so `dy` stands in for it.
-        let x = if is_norm || matches!(slope, Slope::OfInput(_)) { self.at(map) } else { dy };
+        let x = if affine.gamma().is_some() || matches!(slope, Slope::OfInput(_)) { self.at(map) } else { dy };
         let sums = specialised!(activation, KNOWN => channel_sums!(self, map, |at, channel, _live| {
             let x = x.get(at);
             let mut gradient = dy.get(at);
@@ -218,22 +221,28 @@ impl<S: Isa> Executor<'_, S> {
             (gradient, x - means.get(channel))
         }));
         let gradient = |start: usize| unsafe { self.gradients.at(start).slice(channels) };
-        let (Affine::Bias(beta) | Affine::Norm(NormSlots { beta, .. })) = affine else { return };
-        for (gradient, [sum, _]) in gradient(beta).iter_mut().zip(sums) {
-            *gradient = *sum as f32;
+        if let Some(beta) = affine.beta() {
+            for (gradient, [sum, _]) in gradient(beta).iter_mut().zip(sums) {
+                *gradient = *sum as f32;
+            }
         }
-        let Affine::Norm(norm) = affine else { return };
+        let Some(gamma) = affine.gamma() else { return };
+        let norm = affine.norm();
 
         // dx = scale·g + slope·x + shift, which takes the batch's mean and spread out of g.
         let slopes = means;
         // Running statistics do not depend on the batch, as if they came from endless samples.
-        let count = if norm.uses_batch { (self.plan.batch * map.pixels()) as f64 } else { f64::INFINITY };
+        let count = if norm.is_some_and(|norm| norm.uses_batch) {
+            (self.plan.batch * map.pixels()) as f64
+        } else {
+            f64::INFINITY
+        };
         for (channel, [sum, centred]) in sums.iter().enumerate() {
             unsafe {
-                let [inverse, scale, mean] =
-                    [self.saved.at(norm.saved + channels), scales, means].map(|row| f64::from(row.get(channel)));
+                let inverse = norm.map_or(1.0, |norm| f64::from(self.saved.get(norm.saved + channels + channel)));
+                let [scale, mean] = [scales, means].map(|row| f64::from(row.get(channel)));
                 let slope = -scale * inverse * inverse * centred / count;
-                gradient(norm.gamma)[channel] = (centred * inverse) as f32;
+                gradient(gamma)[channel] = (centred * inverse) as f32;
                 slopes.slice(channels)[channel] = slope as f32;
                 shifts.slice(channels)[channel] = (-scale * sum / count - slope * mean) as f32;
             }

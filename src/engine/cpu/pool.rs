@@ -1,26 +1,19 @@
-//! Max, average and adaptive pools. The backward pass gathers, so that overlapping windows never race.
+//! Pools and upsampling. The backward pass gathers, so that overlapping windows never race.
 
-use super::direct::{Axis, locate, transposed};
+use super::direct::locate;
 use super::executor::Executor;
 use super::lanes::{Bits, Isa, Lanes};
-use crate::engine::plan::{Map, Pool, PoolKind, Target};
+use crate::engine::plan::{Link, Map, Pool, Target};
 
 /// Channels whose totals are held in registers together.
 const GROUP: usize = 4;
 
 /// For each position written, the positions read, each with its weight's divisor.
-pub struct Links([Axis; 2]);
+pub struct Links([Vec<Vec<Link>>; 2]);
 
 impl Links {
     pub fn new(pool: &Pool, is_backward: bool) -> Self {
-        Self([0, 1].map(|axis| {
-            let links = |out: usize| {
-                let (sources, divisor) = pool.reach(axis, out);
-                sources.into_iter().map(|source| (divisor, source)).collect()
-            };
-            let forward: Axis = (0..pool.y.size[axis]).map(links).collect();
-            if is_backward { transposed(&forward, pool.x.size[axis]) } else { forward }
-        }))
+        Self([0, 1].map(|axis| pool.links(axis, is_backward)))
     }
 }
 
@@ -54,16 +47,13 @@ macro_rules! grouped {
 #[expect(clippy::needless_range_loop, reason = "indexed loops with constant bounds are what unrolls into registers")]
 impl<S: Isa> Executor<'_, S> {
     pub(super) unsafe fn pool(&self, links: &Links, pool: &Pool) {
-        let Pool { kind, x: from, y: to } = *pool;
-        let winners = match kind {
-            PoolKind::Max { winners, .. } => winners,
-            PoolKind::Average { .. } | PoolKind::Adaptive => {
-                return unsafe { self.average(links, from, Target::over(to)) };
-            }
-        };
+        let Pool { x: from, y: to, .. } = *pool;
+        if !pool.is_max() {
+            return unsafe { self.average(links, from, Target::over(to)) };
+        }
         let x = self.at(from);
         let y = self.at(to);
-        let winners = winners.map(|winners| self.at(winners));
+        let winners = pool.winners().map(|winners| self.at(winners));
         self.each_row(
             to,
             #[inline(always)]
@@ -123,7 +113,7 @@ impl<S: Isa> Executor<'_, S> {
         );
     }
 
-    /// An average pool is linear, so its backward pass is the same sum over the transposed links.
+    /// All but a max pool are linear, so their backward pass is the same sum over the transposed links.
     unsafe fn average(&self, links: &Links, from: Map, to: Target) {
         let x = self.at(from);
         let y = self.at(to.map);
@@ -137,7 +127,7 @@ impl<S: Isa> Executor<'_, S> {
                     let mut totals = [Lanes::splat(self.simd, 0.0); WIDTH];
                     each_link!(links, from, place, |pixel, divisor| {
                         let x = x.at(block * from.block_len() + pixel * from.pitch + first);
-                        let weight = totals[0].all(1.0 / divisor as i32 as f32);
+                        let weight = totals[0].all(1.0 / divisor);
                         for c in 0..WIDTH {
                             totals[c] = x.get(c).mul_add(weight, totals[c]);
                         }

@@ -86,7 +86,7 @@ impl Lowering<'_> {
             first.shared_bytes = shared_bytes;
         }
         let second = (slices > 1).then(|| self.add_slices(to, slices, gradient, false, shape.weights_len()));
-        self.push_aside(first, second, [conv.x, dy]);
+        self.push_aside(first, second, &[conv.x, dy]);
     }
 
     fn chooser(&self) -> Chooser {

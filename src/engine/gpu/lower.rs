@@ -100,12 +100,13 @@ impl<'a> Lowering<'a> {
     }
 
     /// Adds a launch that reads those maps, and perhaps one that finishes its work, to run beside the others.
-    pub(super) fn push_aside(&mut self, first: Launch, second: Option<Launch>, reads: [Map; 2]) {
+    pub(super) fn push_aside(&mut self, first: Launch, second: Option<Launch>, reads: &[Map]) {
         // Older cards keep to one line, since two have been measured only on newer ones.
         if !self.card.is_ampere_or_later() {
             return [first].into_iter().chain(second).for_each(|launch| self.push(launch));
         }
-        self.order.push_aside(first, &reads.map(|map| extent(self.plan, map)));
+        let extents: Vec<_> = reads.iter().map(|&map| extent(self.plan, map)).collect();
+        self.order.push_aside(first, &extents);
         if let Some(second) = second {
             self.order.push_aside(second, &[]);
         }
@@ -161,6 +162,10 @@ impl<'a> Lowering<'a> {
             Step::Pool(pool) => self.pool(&pool, None, Target::over(pool.y)),
             Step::PoolBackward { pool, dy, dx } => self.pool(&pool, Some(dy), dx),
             Step::Copy { from, to, route, reversed } => self.copy(from, to, route, reversed),
+            Step::Sets(step) => self.sets(&step),
+            Step::SetsBackward { step, dy, dx } => self.sets_backward(&step, dy, dx),
+            Step::Derive(derived) => self.derive(&derived, false),
+            Step::DeriveBackward(derived) => self.derive(&derived, true),
             Step::Clear(map) => self.push(launch!("clear", over(map), at(map))),
             Step::GateBackward { x, dy, dgate } if dgate.map.size != x.size => self.sum_pixels(x, Some(dy), dgate, 1.0),
             Step::Scale { x, gate, y } | Step::GateBackward { x, dy: gate, dgate: y } => {

@@ -15,6 +15,7 @@ mod method;
 mod order;
 mod pointwise;
 mod pool;
+mod sets;
 mod sweep;
 pub mod tiles;
 

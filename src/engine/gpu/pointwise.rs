@@ -1,8 +1,8 @@
 //! Launches for the kernels that give each channel its own blocks: bias, batch norm, activations and probes.
 
-use super::launch::{Launch, Pointer, Region, THREADS, launch};
+use super::launch::{Argument, Launch, Pointer, Region, THREADS, launch};
 use super::lower::{Lowering, quads, view};
-use crate::engine::plan::{Affine, Map, NormSlots, Pointwise, Slope, Target};
+use crate::engine::plan::{Affine, Map, Pointwise, Slope, Target};
 use crate::graph::Activation;
 
 /// These match kernels/pointwise.cuh.
@@ -15,31 +15,33 @@ const FEW_COLUMNS: usize = 6 * THREADS;
 const RESIDENT_BLOCKS: usize = 3;
 
 /// As in kernels/activation.cuh.
-fn code(activation: Option<Activation>) -> usize {
-    match activation {
-        None => 0,
-        Some(Activation::Relu) => 1,
-        Some(Activation::Relu6) => 2,
-        Some(Activation::Tanh) => 3,
-        Some(Activation::Sigmoid) => 4,
-        Some(Activation::Silu) => 5,
-        Some(Activation::Hardswish) => 6,
-        Some(Activation::Hardsigmoid) => 7,
-    }
-}
-
-fn norm_of(affine: Affine) -> Option<NormSlots> {
-    if let Affine::Norm(norm) = affine { Some(norm) } else { None }
+fn code(activation: Option<Activation>) -> Argument {
+    use Activation::*;
+    let (function, settings) = match activation {
+        None => (0, [0.0; 2]),
+        Some(Relu) => (1, [0.0, f64::INFINITY]),
+        Some(Relu6) => (1, [0.0, 6.0]),
+        Some(Clamp { min, max }) => (1, [min, max]),
+        Some(Tanh) => (2, [0.0; 2]),
+        Some(Sigmoid) => (3, [0.0; 2]),
+        Some(Silu) => (4, [0.0; 2]),
+        Some(Hardswish) => (5, [0.0; 2]),
+        Some(Hardsigmoid) => (6, [0.0; 2]),
+        Some(Gelu) => (7, [0.0; 2]),
+        Some(GeluTanh) => (8, [0.0; 2]),
+        Some(Mish) => (9, [0.0; 2]),
+        Some(Softplus) => (10, [0.0; 2]),
+        Some(LeakyRelu { slope }) => (11, [slope, 0.0]),
+        Some(Elu { alpha }) => (12, [alpha, 0.0]),
+        Some(Rescale { scale, shift }) => (13, [scale, shift]),
+        Some(Power { exponent }) => (14, [exponent, 0.0]),
+    };
+    Argument::new(None, &[function], &settings.map(|setting| setting as f32))
 }
 
 /// γ, and β or the bias, among the parameters or their gradients.
 fn scale_and_shift(affine: Affine, region: Region) -> [Option<Pointer>; 2] {
-    let starts = match affine {
-        Affine::None => [None, None],
-        Affine::Bias(bias) => [None, Some(bias)],
-        Affine::Norm(norm) => [Some(norm.gamma), Some(norm.beta)],
-    };
-    starts.map(|start| Some(Pointer::Into(region, start?)))
+    [affine.gamma(), affine.beta()].map(|start| Some(Pointer::Into(region, start?)))
 }
 
 impl Lowering<'_> {
@@ -71,7 +73,7 @@ impl Lowering<'_> {
 
     pub(super) fn pointwise(&mut self, step: &Pointwise) {
         let activation = code(step.activation);
-        let norm = norm_of(step.affine);
+        let norm = step.affine.norm();
         let [x, addend, y] = [Some(step.x), step.addend, Some(step.y)].map(|map| view(self.plan, map));
         let [gamma, beta] = scale_and_shift(step.affine, Region::Parameters);
         let running = norm.map(|norm| Pointer::Into(Region::Running, norm.running));
@@ -105,10 +107,10 @@ impl Lowering<'_> {
             Slope::OfInput(activation) => (code(Some(activation)), None),
             Slope::OfOutput(activation, y) => (code(Some(activation)), Some(y)),
         };
-        let saved = norm_of(affine).map(|norm| Pointer::Into(Region::Saved, norm.saved));
-        let uses_batch = norm_of(affine).is_some_and(|norm| norm.uses_batch);
+        let saved = affine.norm().map(|norm| Pointer::Into(Region::Saved, norm.saved));
+        let uses_batch = affine.norm().is_some_and(|norm| norm.uses_batch);
         // Where `x` is not needed its buffer has been reused.
-        let x = (saved.is_some() || matches!(slope, Slope::OfInput(_))).then_some(x);
+        let x = (affine.gamma().is_some() || matches!(slope, Slope::OfInput(_))).then_some(x);
         let grid = self.by_channel(dy, affine != Affine::None);
         let add = dx.is_some_and(|dx| dx.add);
         let [x, y, dy, dx] = [x, y, Some(dy), dx.map(|dx| dx.map)].map(|map| view(self.plan, map));
@@ -130,6 +132,6 @@ impl Lowering<'_> {
             dgamma,
             dbeta
         );
-        self.staged(whole, beta.is_some());
+        self.staged(whole, affine != Affine::None);
     }
 }

@@ -14,21 +14,13 @@ fn links(pool: &Pool, is_backward: bool) -> Vec<u32> {
     let mut starts = Vec::new();
     let mut links = Vec::new();
     for axis in 0..2 {
-        let mut by_position = vec![Vec::new(); to.size[axis]];
-        for output in 0..pool.y.size[axis] {
-            let (inputs, divisor) = pool.reach(axis, output);
-            for input in inputs {
-                let (written, read) = if is_backward { (input, output) } else { (output, input) };
-                by_position[written].extend([divisor, read]);
-            }
-        }
         starts.push(header + links.len());
-        for own in by_position {
-            links.extend(own);
+        for own in pool.links(axis, is_backward) {
+            links.extend(own.into_iter().flat_map(|(divisor, source)| [divisor.to_bits(), source as u32]));
             starts.push(header + links.len());
         }
     }
-    starts.into_iter().chain(links).map(|entry| entry as u32).collect()
+    starts.into_iter().map(|start| start as u32).chain(links).collect()
 }
 
 impl Lowering<'_> {
@@ -47,7 +39,7 @@ impl Lowering<'_> {
                 launch!("max_pool_backward", grid, from, to, target.add, view(plan, winners), links)
             }
             PoolKind::Max { winners, .. } => launch!("max_pool", grid, from, to, view(plan, winners), links),
-            PoolKind::Average { .. } | PoolKind::Adaptive => launch!("average_pool", grid, from, to, target.add, links),
+            _ => launch!("average_pool", grid, from, to, target.add, links),
         });
     }
 

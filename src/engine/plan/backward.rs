@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::forward::{Recording, output_tells_slope};
-use super::{Affine, Dropout, Map, Pointwise, Route, Slope, Step, Target};
+use super::{Affine, Dropout, Map, Pointwise, Route, SetKind, SetStep, Slope, Step, Target};
 
 struct Deriver<'a> {
     recording: &'a mut Recording,
@@ -45,6 +45,13 @@ pub(super) fn derive(recording: &mut Recording, trained_len: usize, traced: Opti
             && let Some(&dy) = deriver.gradients.get(y)
         {
             deriver.step(step, dy);
+        }
+    }
+    for step in &forward {
+        if let &Step::Derive(derived) = step
+            && derived.stored < trained_len
+        {
+            deriver.steps.push(Step::DeriveBackward(derived));
         }
     }
     deriver.recording.steps = forward;
@@ -100,11 +107,18 @@ impl Deriver<'_> {
             }
             Step::Dropout(dropout) => self.contribute(dropout.x, |y| Step::Dropout(Dropout { x: dy, y, ..dropout })),
             Step::Lrn { lrn, x, .. } => self.contribute(x, |dx| Step::LrnBackward { lrn, x, dy, dx }),
-            Step::Clear(_) | Step::Probe { .. } => {}
+            Step::Sets(step) => self.contribute(step.x, |dx| match step.kind {
+                SetKind::Sum(factor) => Step::Sets(SetStep { kind: SetKind::Repeat(factor), x: dy, y: dx, ..step }),
+                SetKind::Repeat(factor) => Step::Sets(SetStep { kind: SetKind::Sum(factor), x: dy, y: dx, ..step }),
+                SetKind::Max | SetKind::Softmax | SetKind::Standardise { .. } => Step::SetsBackward { step, dy, dx },
+            }),
+            Step::Clear(_) | Step::Probe { .. } | Step::Derive(_) => {}
             Step::ConvBackward { .. }
             | Step::PointwiseBackward { .. }
             | Step::PoolBackward { .. }
             | Step::GateBackward { .. }
+            | Step::SetsBackward { .. }
+            | Step::DeriveBackward(_)
             | Step::LrnBackward { .. } => unreachable!("the forward pass has no backward steps"),
         }
     }
@@ -112,17 +126,17 @@ impl Deriver<'_> {
     fn pointwise(&mut self, Pointwise { x, affine, addend, activation, y }: Pointwise, dy: Map) {
         // When the step worked in place, the same map stands for its input from here on.
         self.gradients.remove(&y);
-        let is_norm = matches!(affine, Affine::Norm(_));
+        let scales = affine.gamma().is_some();
         let slope = match activation {
             None => Slope::One,
-            // Batch norm reads `x` anyway, so working the slope out again saves reading `y`.
-            Some(activation) if is_norm && addend.is_none() || !output_tells_slope(activation) => {
+            // The gradient of a scale reads `x` anyway, so working the slope out again saves reading `y`.
+            Some(activation) if scales && addend.is_none() || !output_tells_slope(activation) => {
                 Slope::OfInput(activation)
             }
             Some(activation) => Slope::OfOutput(activation, y),
         };
-        let in_place = is_norm && addend.is_none() && !self.gradients.contains_key(&x);
-        let dx = match is_norm {
+        let in_place = scales && addend.is_none() && !self.gradients.contains_key(&x);
+        let dx = match scales {
             true if in_place => self.learns[x.buffer].then_some(Target::over(dy)),
             true => self.target(x),
             false => None,
@@ -131,11 +145,11 @@ impl Deriver<'_> {
             self.steps.push(Step::PointwiseBackward { x, affine, slope, dy, dx });
         }
         match addend {
-            Some(addend) if is_norm => self.hand_over(dy, addend),
+            Some(addend) if scales => self.hand_over(dy, addend),
             Some(addend) => self.copy(dy, addend),
             None => {}
         }
-        if in_place || !is_norm {
+        if in_place || !scales {
             self.hand_over(dy, x);
         }
     }

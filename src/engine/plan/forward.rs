@@ -3,9 +3,12 @@
 use std::collections::HashMap;
 
 use super::{Affine, Conv, ConvShape, Dropout, Layout, Map, NormSlots, Parameters, Pointwise, Pool, PoolKind, Purpose};
-use super::{Route, Step, Target};
+use super::{Route, SetKind, SetStep, Sets, Step, Target};
 use crate::digest::seed_from;
-use crate::graph::{Activation, Graph, INPUT, NodeId, Norm, Op, Shape};
+use crate::graph::{
+    Activation, Channelwise, ChannelwiseKind, Graph, INPUT, Interpolation, LayerScale, NodeId, Norm, Op,
+};
+use crate::graph::{PadMode, Reshape, SampleNorm, Shape};
 
 pub(super) struct Recording {
     pub steps: Vec<Step>,
@@ -27,7 +30,12 @@ impl Recording {
 
 /// Whether an activation's slope can be told from its result.
 pub(super) fn output_tells_slope(activation: Activation) -> bool {
-    !matches!(activation, Activation::Silu | Activation::Hardswish)
+    use Activation::*;
+    match activation {
+        Relu | Relu6 | Tanh | Sigmoid | Hardsigmoid | Clamp { .. } | Rescale { .. } => true,
+        LeakyRelu { slope } => slope >= 0.0,
+        Silu | Hardswish | Gelu | GeluTanh | Mish | Softplus | Elu { .. } | Power { .. } => false,
+    }
 }
 
 /// A node's value: pointwise work that is still open to fusion, or with none, a finished map.
@@ -59,7 +67,7 @@ struct Recorder<'a> {
     out: Recording,
     values: Vec<Value>,
     /// Cells apply one ReLU to the same state many times.
-    activated: HashMap<(Map, Activation), Map>,
+    activated: HashMap<Map, (Activation, Map)>,
 }
 
 pub(super) fn record(graph: &Graph, parameters: &Parameters, layout: Layout, purpose: Purpose<'_>) -> Recording {
@@ -72,7 +80,8 @@ pub(super) fn record(graph: &Graph, parameters: &Parameters, layout: Layout, pur
     let has_backward = !matches!(purpose, Purpose::Inference { .. });
     let input = shaped(&graph.nodes[start].shape, layout);
     let buffers = vec![input.block_len()];
-    let out = Recording { steps: vec![], input, outputs: vec![], saved_len: 0, probes_len: 0, buffers };
+    let steps = parameters.derived.iter().copied().map(Step::Derive).collect();
+    let out = Recording { steps, input, outputs: vec![], saved_len: 0, probes_len: 0, buffers };
     let values = vec![Value::of(input); graph.nodes.len()];
     let mut recorder =
         Recorder { graph, parameters, layout, is_training, has_backward, out, values, activated: HashMap::new() };
@@ -122,18 +131,17 @@ impl Recorder<'_> {
     fn finish(&mut self, value: Value, activation: Option<Activation>) -> Map {
         let Value { x, affine, addend, owns_x } = value;
         let is_bare = affine == Affine::None && addend.is_none();
-        let key = activation.filter(|_| is_bare && !owns_x).map(|activation| (x, activation));
+        let shared = activation.filter(|_| is_bare && !owns_x);
         if is_bare && activation.is_none() {
             return x;
         }
-        if let Some(&done) = key.and_then(|key| self.activated.get(&key)) {
+        if let Some(&(_, done)) = self.activated.get(&x).filter(|(own, _)| Some(*own) == shared) {
             return done;
         }
-        let keeps_x =
-            self.has_backward && (matches!(affine, Affine::Norm(_)) || !activation.is_none_or(output_tells_slope));
+        let keeps_x = self.has_backward && (affine.gamma().is_some() || !activation.is_none_or(output_tells_slope));
         let y = if owns_x && !keeps_x { x } else { self.out.fresh(x) };
         self.out.steps.push(Step::Pointwise(Pointwise { x, affine, addend, activation, y }));
-        self.activated.extend(key.map(|key| (key, y)));
+        self.activated.extend(shared.map(|activation| (x, (activation, y))));
         y
     }
 
@@ -145,14 +153,26 @@ impl Recorder<'_> {
         match node.op {
             Op::Conv(_) | Op::Linear(_) => self.convolution(id),
             Op::BatchNorm(norm) => self.batch_norm(id, norm),
-            Op::Add => node.inputs[1..].iter().fold(self.values[first], |sum, &term| self.add(sum, term)),
+            Op::SampleNorm(norm) => self.sample_norm(id, norm),
+            Op::LayerScale(scale) => {
+                let x = self.unfused(first);
+                self.scaled(id, scale, x)
+            }
+            Op::Add => {
+                let mut sum = self.stretched(first, id);
+                for &input in &node.inputs[1..] {
+                    sum = self.add(sum, input, id);
+                }
+                sum
+            }
             Op::Activation(activation) => {
                 if self.values[first].addend.is_some() && !output_tells_slope(activation) {
                     self.map(first);
                 }
                 Value::of(self.finish(self.values[first], Some(activation)))
             }
-            Op::MaxPool(window) => {
+            Op::MaxPool(_) | Op::AdaptiveMaxPool(_) => {
+                let window = node.op.window().copied();
                 let winners = self.has_backward.then(|| self.out.fresh(shaped(&node.shape, self.layout)));
                 self.one_step(id, pool(PoolKind::Max { window, winners }))
             }
@@ -160,10 +180,24 @@ impl Recorder<'_> {
                 self.one_step(id, pool(PoolKind::Average { window, count_include_pad }))
             }
             Op::AdaptiveAvgPool(_) => self.one_step(id, pool(PoolKind::Adaptive)),
+            Op::BlurPool(window) => self.one_step(id, pool(PoolKind::Blur(window))),
+            Op::Upsample(upsample) => self.one_step(id, pool(PoolKind::Upsample(upsample.mode))),
+            Op::Pad(pad) if pad.mode != PadMode::Zeros => self.one_step(id, pool(PoolKind::Pad(pad))),
+            Op::Channelwise(channelwise) => self.channelwise(id, channelwise),
+            Op::Reshape(ref reshape) => {
+                let mut loops = [(1, 0); Reshape::MAX_AXES];
+                for (place, own) in loops.iter_mut().zip(reshape.loops()) {
+                    *place = own;
+                }
+                self.one_step(id, copy(Route::Reshape(loops)))
+            }
             Op::LocalResponseNorm(lrn) => self.one_step(id, |x, y| Step::Lrn { lrn, x, y }),
             Op::Scale => {
                 let (inputs, y) = self.operands(id);
-                self.out.steps.push(Step::Scale { x: inputs[0], gate: inputs[1], y: Target::over(y) });
+                let x = self.stretch(inputs[0], y.channels, y.size);
+                // The kernel takes a gate of one pixel as it is.
+                let gate = self.stretch(inputs[1], y.channels, if inputs[1].pixels() == 1 { [1, 1] } else { y.size });
+                self.out.steps.push(Step::Scale { x, gate, y: Target::over(y) });
                 Value::owning(y)
             }
             Op::Dropout(p) | Op::StochasticDepth(p) if p == 0.0 || !self.is_in_training(id) => self.values[first],
@@ -231,18 +265,90 @@ impl Recorder<'_> {
             uses_batch: self.is_in_training(id),
         });
         self.out.saved_len += 2 * node.shape.channels();
-        let owns_x = self.values[node.inputs[0]].owns_x;
-        Value { x: self.map(node.inputs[0]), affine, addend: None, owns_x }
+        Value { affine, ..self.unfused(node.inputs[0]) }
     }
 
-    fn add(&mut self, sum: Value, other: NodeId) -> Value {
+    /// A node's finished map, which its one reader may still own.
+    fn unfused(&mut self, id: NodeId) -> Value {
+        let owns_x = self.values[id].owns_x;
+        Value { owns_x, ..Value::of(self.map(id)) }
+    }
+
+    fn scaled(&self, id: NodeId, scale: LayerScale, x: Value) -> Value {
+        let slots = self.parameters.slots[id];
+        let affine = match (scale.has_weight, scale.has_bias.then_some(slots.bias)) {
+            (true, beta) => Affine::Scale { gamma: slots.weight, beta },
+            (false, beta) => beta.map_or(Affine::None, Affine::Bias),
+        };
+        Value { affine, ..x }
+    }
+
+    fn sample_norm(&mut self, id: NodeId, norm: SampleNorm) -> Value {
+        let shape = &self.graph.nodes[id].shape;
+        let count = norm.groups.unwrap_or(1);
+        let sets = Sets { size: shape.channels() / count, spacing: 1, spans_pixels: norm.groups.is_some() };
+        let size = if sets.spans_pixels { [1, 1] } else { shape.size() };
+        let inverses = self.has_backward.then(|| self.fresh(count, size));
+        let standardised = self.over_sets(id, SetKind::Standardise { eps: norm.eps as f32, inverses }, sets);
+        self.scaled(id, norm.scale, standardised)
+    }
+
+    fn channelwise(&mut self, id: NodeId, channelwise: Channelwise) -> Value {
+        let size = channelwise.set_size(self.graph.input_of(id).channels());
+        let kind = match channelwise.kind {
+            ChannelwiseKind::Mean => SetKind::Sum(1.0 / size as f32),
+            ChannelwiseKind::Sum => SetKind::Sum(1.0),
+            ChannelwiseKind::Max => SetKind::Max,
+            ChannelwiseKind::Softmax => SetKind::Softmax,
+            ChannelwiseKind::Repeat => SetKind::Repeat(1.0),
+        };
+        self.over_sets(id, kind, Sets { size, spacing: channelwise.spacing, spans_pixels: false })
+    }
+
+    fn over_sets(&mut self, id: NodeId, kind: SetKind, sets: Sets) -> Value {
+        let value = self.one_step(id, |x, y| Step::Sets(SetStep { kind, sets, x, y: Target::over(y) }));
+        let is_kept = self.has_backward && !matches!(kind, SetKind::Sum(_) | SetKind::Repeat(_));
+        Value { owns_x: !is_kept, ..value }
+    }
+
+    fn fresh(&mut self, channels: usize, [height, width]: [usize; 2]) -> Map {
+        self.out.fresh(shaped(&Shape::new([channels, height, width]), self.layout))
+    }
+
+    /// `x` with its sides of 1 repeated to these.
+    fn stretch(&mut self, mut x: Map, channels: usize, size: [usize; 2]) -> Map {
+        if x.channels != channels {
+            let y = self.fresh(channels, x.size);
+            let sets = Sets { size: channels, spacing: 1, spans_pixels: false };
+            self.out.steps.push(Step::Sets(SetStep { kind: SetKind::Repeat(1.0), sets, x, y: Target::over(y) }));
+            x = y;
+        }
+        if x.size != size {
+            let y = self.fresh(channels, size);
+            self.out.steps.push(Step::Pool(Pool { kind: PoolKind::Upsample(Interpolation::Nearest), x, y }));
+            x = y;
+        }
+        x
+    }
+
+    /// The value of `input` in the shape of `join`.
+    fn stretched(&mut self, input: NodeId, join: NodeId) -> Value {
+        let shape = &self.graph.nodes[join].shape;
+        if self.graph.nodes[input].shape == *shape {
+            return self.values[input];
+        }
+        let x = self.map(input);
+        Value::owning(self.stretch(x, shape.channels(), shape.size()))
+    }
+
+    fn add(&mut self, sum: Value, other: NodeId, join: NodeId) -> Value {
         // A long sum rides on each term's own batch norm in turn, rather than taking a pass for each addition.
-        let term = self.values[other];
+        let term = self.stretched(other, join);
         let term_has_room = term.affine != Affine::None && term.addend.is_none();
         if term_has_room && (sum.addend.is_some() || sum.affine == Affine::None) {
             return Value { addend: Some(self.finish(sum, None)), ..term };
         }
-        let addend = Some(self.map(other));
+        let addend = Some(self.finish(term, None));
         let sum = if sum.addend.is_some() { Value::of(self.finish(sum, None)) } else { sum };
         Value { addend, ..sum }
     }

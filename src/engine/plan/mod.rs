@@ -7,11 +7,15 @@ mod arena;
 mod backward;
 mod forward;
 mod parameters;
+mod pool;
+mod sets;
 mod step;
 
 use anyhow::Result;
-pub use parameters::{ConvShape, PANEL, Parameters};
-pub use step::{Affine, Conv, Dropout, Map, NormSlots, Pairs, Pointwise, Pool, PoolKind, Route, Slope, Step, Target};
+pub use parameters::{ConvShape, Derived, PANEL, Parameters, Rule};
+pub use pool::{Link, Pool, PoolKind};
+pub use sets::{SetKind, SetStep, Sets};
+pub use step::{Affine, Conv, Dropout, Map, NormSlots, Pairs, Pointwise, Route, Slope, Step, Target};
 
 use self::backward::Backward;
 use crate::graph::{Graph, NodeId};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
-use crate::graph::{Conv, Frozen, Graph, Linear, NodeId, Op, Role, TensorSpec, Window};
+use crate::graph::{Frozen, Graph, NodeId, Op, Role, Standardise, TensorSpec, Window};
 
 /// Output channels whose weights are stored side by side.
 pub const PANEL: usize = 8;
@@ -70,8 +70,27 @@ impl ConvShape {
     }
 }
 
+/// Values that each pass works out from stored parameters. They lie among those, and whatever the optimizer makes of
+/// them is overwritten.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Derived {
+    pub stored: usize,
+    pub used: usize,
+    pub rule: Rule,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Rule {
+    /// One number, for each channel.
+    Repeat { count: usize },
+    /// Each filter of a convolution, whose panels have `terms` weights for each output.
+    Standardise { panels: usize, terms: usize, eps: f32, gain: f32 },
+}
+
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Slots {
+    /// Where the weight and the bias are stored, and where the steps find them.
+    stored: [usize; 2],
     pub weight: usize,
     pub bias: usize,
     pub running: usize,
@@ -87,6 +106,7 @@ pub struct Parameters {
     /// Floats of running statistics.
     pub running_len: usize,
     pub(super) slots: Vec<Slots>,
+    pub(super) derived: Vec<Derived>,
     convs: Vec<Option<ConvShape>>,
 }
 
@@ -96,44 +116,58 @@ impl Parameters {
         let mut len = 0_usize;
         let mut running_len = 0;
         let mut trained_len = 0;
+        let mut derived = Vec::new();
         let mut slots = vec![Slots::default(); convs.len()];
         for id in (0..convs.len()).sorted_by_key(|&id| frozen.contains(id)) {
             let node = &graph.nodes[id];
             let conv = convs[id];
             let channels = node.shape.channels();
-            let [weights, biases, running] = match node.op {
-                Op::Conv(Conv { bias, .. }) | Op::Linear(Linear { bias, .. }) => {
-                    // A GPU reads weights four at a time. The gap holds zeros that never get a gradient.
-                    len = len.saturating_add(3) & !3;
-                    [conv.map_or(0, |conv| conv.weights_len()), if bias.present { channels } else { 0 }, 0]
+            let scale = node.op.layer_scale();
+            let [weights, biases, running] = match (node.op.as_conv(), scale) {
+                (Some(own), _) => {
+                    [conv.map_or(0, |conv| conv.weights_len()), channels * usize::from(own.bias.present), 0]
                 }
-                Op::BatchNorm(_) => [channels, channels, 2 * channels],
-                Op::Input
-                | Op::LocalResponseNorm(_)
-                | Op::Activation(_)
-                | Op::MaxPool(_)
-                | Op::AvgPool { .. }
-                | Op::AdaptiveAvgPool(_)
-                | Op::Flatten
-                | Op::Dropout(_)
-                | Op::StochasticDepth(_)
-                | Op::Add
-                | Op::Concat
-                | Op::Scale
-                | Op::Slice { .. }
-                | Op::Shuffle { .. }
-                | Op::Pad(_)
-                | Op::Opaque(_) => [0; 3],
+                (_, Some(scale)) => {
+                    [scale.has_weight, scale.has_bias, false].map(|has| scale.width(channels) * usize::from(has))
+                }
+                _ if matches!(node.op, Op::BatchNorm(_)) => [channels, channels, 2 * channels],
+                _ => [0; 3],
             };
-            let bias = len.saturating_add(weights);
-            slots[id] = Slots { weight: len, bias, running: running_len, is_frozen: frozen.contains(id) };
-            len = bias.saturating_add(biases);
+            let mut reserve = |floats: usize, is_aligned: bool| {
+                // A GPU reads weights four at a time. The gap holds zeros that never get a gradient.
+                let start = if is_aligned { len.saturating_add(3) & !3 } else { len };
+                len = start.saturating_add(floats);
+                start
+            };
+            let stored = [reserve(weights, conv.is_some()), reserve(biases, false)];
+            let mut used = stored;
+            if let (Some(shape), Some(Standardise { eps, gain })) =
+                (conv, node.op.as_conv().and_then(|it| it.standardise))
+            {
+                used[0] = reserve(weights, true);
+                let panels = shape.groups * shape.panels();
+                let rule =
+                    Rule::Standardise { panels, terms: shape.panel_len() / PANEL, eps: eps as f32, gain: gain as f32 };
+                derived.push(Derived { stored: stored[0], used: used[0], rule });
+            }
+            for (nth, floats) in [weights, biases].into_iter().enumerate() {
+                if floats > 0 && scale.is_some_and(|scale| scale.is_shared) {
+                    used[nth] = reserve(channels, false);
+                    derived.push(Derived {
+                        stored: stored[nth],
+                        used: used[nth],
+                        rule: Rule::Repeat { count: channels },
+                    });
+                }
+            }
+            slots[id] =
+                Slots { stored, weight: used[0], bias: used[1], running: running_len, is_frozen: frozen.contains(id) };
             running_len = running.saturating_add(running_len);
             if !frozen.contains(id) {
                 trained_len = len;
             }
         }
-        Self { len, trained_len, running_len, slots, convs }
+        Self { len, trained_len, running_len, slots, derived, convs }
     }
 
     pub fn is_frozen(&self, node: NodeId) -> bool {
@@ -142,17 +176,19 @@ impl Parameters {
 
     /// The floats of a node's weight, padding included.
     pub fn weight_range(&self, node: NodeId) -> Range<usize> {
-        self.slots[node].weight..self.slots[node].bias
+        let [weight, bias] = self.slots[node].stored;
+        weight..bias
     }
 
     /// Calls `visit` with each element's index in PyTorch's layout and in the buffer that its role belongs to.
     pub fn each_element(&self, tensor: &TensorSpec, mut visit: impl FnMut(usize, usize)) {
         let slots = self.slots[tensor.node];
+        let [weight, bias] = slots.stored;
         let len = tensor.shape[0];
         let start = match (tensor.role, self.convs[tensor.node]) {
-            (Role::Weight, Some(conv)) => return conv.each_weight(|theirs, ours| visit(theirs, slots.weight + ours)),
-            (Role::Weight, None) => slots.weight,
-            (Role::Bias, _) => slots.bias,
+            (Role::Weight, Some(conv)) => return conv.each_weight(|theirs, ours| visit(theirs, weight + ours)),
+            (Role::Weight, None) => weight,
+            (Role::Bias, _) => bias,
             (Role::RunningMean, _) => slots.running,
             (Role::RunningVar, _) => slots.running + len,
         };

@@ -1,7 +1,7 @@
 //! The instructions of a plan: what each device must have a kernel for.
 
-use super::ConvShape;
-use crate::graph::{Activation, Lrn, Pad, Window, adaptive_range};
+use super::{ConvShape, Derived, Pool, SetStep};
+use crate::graph::{Activation, Lrn, Pad, Reshape};
 
 /// A feature map in the arena.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -49,7 +49,7 @@ pub enum Step {
     },
     Pointwise(Pointwise),
     /// Multiplies `dy` in place by the activation's slope, which is then also the addend's gradient, and takes the
-    /// gradient of `affine`. Only a batch norm has a `dx`, which may be `dy` itself; otherwise it equals `dy`.
+    /// gradient of `affine`. Only one that scales has a `dx`, which may be `dy` itself; otherwise it equals `dy`.
     PointwiseBackward {
         x: Map,
         affine: Affine,
@@ -96,6 +96,16 @@ pub enum Step {
         dy: Map,
         dx: Target,
     },
+    Sets(SetStep),
+    SetsBackward {
+        step: SetStep,
+        dy: Map,
+        dx: Target,
+    },
+    /// These come first in a forward pass.
+    Derive(Derived),
+    /// These come last in a backward pass. The gradient of what was derived is left at zero.
+    DeriveBackward(Derived),
     /// Writes each channel's mean and variance at `slot`, in the passes that ask for statistics.
     Probe {
         x: Map,
@@ -127,7 +137,32 @@ pub enum Affine {
     None,
     /// Where the bias starts among the parameters.
     Bias(usize),
+    Scale {
+        gamma: usize,
+        beta: Option<usize>,
+    },
     Norm(NormSlots),
+}
+
+impl Affine {
+    /// Where its factors start among the parameters.
+    pub fn gamma(self) -> Option<usize> {
+        let (Self::Scale { gamma, .. } | Self::Norm(NormSlots { gamma, .. })) = self else { return None };
+        Some(gamma)
+    }
+
+    /// Where its shifts start among the parameters.
+    pub fn beta(self) -> Option<usize> {
+        match self {
+            Self::None => None,
+            Self::Bias(beta) | Self::Norm(NormSlots { beta, .. }) => Some(beta),
+            Self::Scale { beta, .. } => beta,
+        }
+    }
+
+    pub fn norm(self) -> Option<NormSlots> {
+        if let Self::Norm(norm) = self { Some(norm) } else { None }
+    }
 }
 
 /// Offsets of a batch norm's values. `running` holds the means and then the variances, and `saved` the batch's means
@@ -150,56 +185,8 @@ pub enum Slope {
     One,
     /// From `affine(x)`, worked out again.
     OfInput(Activation),
-    /// From the activation's result. Never SiLU or hard-swish, whose results do not tell.
+    /// From the activation's result, where that tells.
     OfOutput(Activation, Map),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Pool {
-    pub kind: PoolKind,
-    pub x: Map,
-    pub y: Map,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum PoolKind {
-    /// `winners` is shaped like `y`, and gets the bits of the winning input pixel's index: the first, on a tie.
-    Max {
-        window: Window,
-        winners: Option<Map>,
-    },
-    Average {
-        window: Window,
-        count_include_pad: bool,
-    },
-    Adaptive,
-}
-
-impl Pool {
-    pub fn winners(&self) -> Option<Map> {
-        match self.kind {
-            PoolKind::Max { winners, .. } => winners,
-            PoolKind::Average { .. } | PoolKind::Adaptive => None,
-        }
-    }
-
-    /// Along `axis`, the input positions under output position `out`, and what an average divides by.
-    pub fn reach(&self, axis: usize, out: usize) -> (Vec<usize>, usize) {
-        let side = self.x.size[axis];
-        let (PoolKind::Max { window, .. } | PoolKind::Average { window, .. }) = self.kind else {
-            let range = adaptive_range(out, self.y.size[axis], side);
-            return (range.clone().collect(), range.len());
-        };
-        let sources: Vec<usize> = window.sources(axis, out, side).map(|(_, source)| source).collect();
-        let padded = side + window.padding[axis][0] + window.padding[axis][1];
-        let divisor = match self.kind {
-            PoolKind::Average { count_include_pad: true, .. } => {
-                window.kernel[axis].min(padded - out * window.stride[axis])
-            }
-            PoolKind::Average { .. } | PoolKind::Max { .. } | PoolKind::Adaptive => sources.len(),
-        };
-        (sources, divisor)
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -227,6 +214,8 @@ pub enum Route {
     Pad(Pad),
     /// Into PyTorch's order: channel, then row, then column.
     Flatten,
+    /// The result, in PyTorch's order, is what these nested loops visit of the input. Each has a count and a stride.
+    Reshape([(usize, usize); Reshape::MAX_AXES]),
 }
 
 /// Offsets in vectors, from and to.
@@ -244,8 +233,18 @@ impl Route {
             let (pixels, channels) = self.pairs(to, from, false);
             return (swap(pixels), swap(channels));
         }
+        if let Self::Reshape(loops) = self {
+            let offset = |map: Map, index: usize| index % map.pixels() * map.pitch + index / map.pixels();
+            let mut sources = vec![0];
+            for (count, stride) in loops {
+                sources = sources.iter().flat_map(|start| (0..count).map(move |nth| start + nth * stride)).collect();
+            }
+            let elements =
+                sources.into_iter().enumerate().map(|(index, source)| (offset(from, source), offset(to, index)));
+            return (elements.collect(), vec![(0, 0)]);
+        }
         let pixel = |index: usize| match self {
-            Self::Flatten => Some(index),
+            Self::Flatten | Self::Reshape(_) => Some(index),
             Self::Pad(pad) => {
                 let moved =
                     |axis: usize, at: usize| at.checked_add_signed(pad.size[axis][0]).filter(|&at| at < to.size[axis]);
@@ -261,7 +260,7 @@ impl Route {
                 Some(index % (from.channels / groups) * groups + index / (from.channels / groups))
             }
             Self::Pad(pad) => Some(index + pad.channels[0]),
-            Self::Flatten => Some(index * from.pixels()),
+            Self::Flatten | Self::Reshape(_) => Some(index * from.pixels()),
         };
         let pixels = (0..from.pixels()).filter_map(|index| Some((index * from.pitch, pixel(index)?)));
         (pixels.collect(), (0..from.channels).filter_map(|index| Some((index, channel(index)?))).collect())
@@ -273,8 +272,7 @@ impl Step {
     pub fn first_parameter(&self) -> Option<usize> {
         match *self {
             Self::Conv(conv) => Some(conv.weights),
-            Self::Pointwise(Pointwise { affine: Affine::Bias(bias), .. }) => Some(bias),
-            Self::Pointwise(Pointwise { affine: Affine::Norm(norm), .. }) => Some(norm.gamma),
+            Self::Pointwise(Pointwise { affine, .. }) => affine.gamma().or(affine.beta()),
             _ => None,
         }
     }
@@ -289,15 +287,17 @@ impl Step {
                 vec![y]
             }
             Self::Pool(pool) => [pool.y].into_iter().chain(pool.winners()).collect(),
+            Self::Sets(step) => [step.y.map].into_iter().chain(step.inverses()).collect(),
             Self::ConvBackward { dx, .. } => dx.iter().map(|dx| dx.map).collect(),
             Self::PointwiseBackward { dy, dx, .. } => dx.iter().map(|dx| dx.map).chain([dy]).collect(),
             Self::PoolBackward { dx: to, .. }
+            | Self::SetsBackward { dx: to, .. }
             | Self::Copy { to, .. }
             | Self::Scale { y: to, .. }
             | Self::GateBackward { dgate: to, .. }
             | Self::Dropout(Dropout { y: to, .. })
             | Self::LrnBackward { dx: to, .. } => vec![to.map],
-            Self::Probe { .. } => Vec::new(),
+            Self::Probe { .. } | Self::Derive(_) | Self::DeriveBackward(_) => Vec::new(),
         }
     }
 
@@ -308,13 +308,16 @@ impl Step {
             Self::ConvBackward { conv, dy, dx } => (vec![conv.x, dy], dx.map(|dx| dx.map)),
             Self::Pointwise(step) => (vec![step.x, step.y], step.addend),
             Self::PointwiseBackward { x, affine, slope, dy, dx } => {
-                let reads_x = matches!(affine, Affine::Norm(_)) || matches!(slope, Slope::OfInput(_));
+                let reads_x = affine.gamma().is_some() || matches!(slope, Slope::OfInput(_));
                 let y = if let Slope::OfOutput(_, y) = slope { Some(y) } else { None };
                 ([Some(dy), reads_x.then_some(x), y].into_iter().flatten().collect(), dx.map(|dx| dx.map))
             }
             Self::Pool(pool) => (vec![pool.x, pool.y], pool.winners()),
             Self::PoolBackward { pool, dy, dx } => (vec![dy, dx.map], pool.winners()),
             Self::Copy { from: x, to: y, .. } | Self::Dropout(Dropout { x, y, .. }) => (vec![x, y.map], None),
+            Self::Sets(step) => (vec![step.x, step.y.map], step.inverses()),
+            Self::SetsBackward { step, dy, dx } => ([step.kept(), vec![dy]].concat(), Some(dx.map)),
+            Self::Derive(_) | Self::DeriveBackward(_) => (vec![], None),
             Self::Clear(x) | Self::Probe { x, .. } => (vec![x], None),
             Self::Scale { x, gate: other, y: to }
             | Self::GateBackward { x, dy: other, dgate: to }

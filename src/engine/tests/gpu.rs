@@ -117,7 +117,7 @@ fn every_kernel_trains_as_the_cpu_does() {
             hold(precision.tiles(), &format!("{name} in {precision:?}"), graph);
         }
     }
-    let clipped = Settings { clip: 0.5, weight_decay: 0.1, nesterov: true, label_smoothing: 0.2, ..sgd(37) };
+    let clipped = Settings { clip: 0.1, weight_decay: 0.1, nesterov: true, label_smoothing: 0.2, ..sgd(37) };
     let mut setup = Setup::training(Arc::new(networks::every_layer()), &clipped);
     for emulator in [&small, &large] {
         hold_against_cpu(engine_on(emulator.clone(), &setup), &setup, &clipped, TOLERANCE, "every layer");

@@ -14,7 +14,7 @@ use rand_pcg::Pcg64Mcg;
 
 use self::twin::{Tensors, Values};
 use super::{Batch, Engine, Images, Pick, Setup, initial_weights, open_cpu};
-use crate::graph::{Graph, OPTIMIZER_PREFIX, Role, Weights};
+use crate::graph::{Activation, Graph, OPTIMIZER_PREFIX, Role, Weights};
 use crate::run::{Optimizer, Settings};
 
 const DROPOUT_SEED: u32 = 77;
@@ -175,6 +175,11 @@ fn fused_and_shared_layers_match_their_twin() {
 }
 
 #[test]
+fn modern_layers_match_their_twin() {
+    hold_all(networks::modern_layers(), &[5, 18, 3]);
+}
+
+#[test]
 fn the_shared_blocks_match_their_twin() {
     hold_all(networks::blocks(), &[18, 9]);
 }
@@ -188,7 +193,8 @@ fn loaded(layers: &str, keep: Vec<usize>) -> Vec<Box<dyn Engine>> {
 
 #[test]
 fn no_layer_hides_a_nan() {
-    for layer in ["relu", "relu6", "tanh", "sigmoid", "hardsigmoid", "max_pool: 2"] {
+    let others = ["max_pool: 2", "channel_max", "channel_softmax", "layer_norm", "elu", "power: 0.5", "clamp: 0"];
+    for layer in Activation::PLAIN.map(Activation::name).into_iter().chain(others) {
         for mut engine in loaded(layer, vec![2]) {
             let images = Images::Floats(Arc::new((0..24).map(|at| if at == 0 { f32::NAN } else { 1.0 }).collect()));
             let batch = Batch { images: &images, picks: &[0, 1].map(Pick::plain), labels: &[0, 1], seed: 0 };

@@ -83,7 +83,8 @@ pub fn tiled_convolutions() -> Vec<(String, Graph)> {
 pub fn every_layer() -> Graph {
     let layers = "batch_norm, silu, conv: {out: 6, kernel: 3, padding: 1}, tanh, local_response_norm: 3, \
         max_pool: {kernel: 2, stride: 1}, inverted_residual: {out: 6, hidden: 10, act: silu, se: 2, drop: 0.25}, \
-        basic_block: {out: 9, stride: 2, shortcut: pad}, avg_pool: 2, dropout: 0.25";
+        basic_block: {out: 9, stride: 2, shortcut: pad}, group_norm: 3, gelu, \
+        conv: {out: 6, kernel: 1, standardise: 0.3}, layer_scale: {init: 2, shared: true}, avg_pool: 2, dropout: 0.25";
     wrapped([5, 10, 10], layers).expect(layers)
 }
 
@@ -104,12 +105,59 @@ pub fn pools() -> Vec<(String, Graph)> {
     })
 }
 
+const SCALINGS: [&str; 8] = [
+    "batch_norm",
+    "layer_norm",
+    "group_norm: {groups: 1, weight: false}",
+    "layer_scale: 0.7",
+    "layer_scale: {init: 0.7, bias: true, shared: true}",
+    "layer_scale: {weight: false, bias: true}",
+    "leaky_relu: 0.2",
+    "rescale: {scale: -1.5, shift: 0.2}",
+];
+
+/// The layers from after 2019, and the general ones that the rarer of those are made of.
+pub fn modern_layers() -> Vec<(String, Graph)> {
+    listed(&[
+        ([6, 3, 2], "gelu, gelu_tanh, mish, softplus"),
+        ([6, 3, 2], "elu: 0.7, leaky_relu: -0.5, clamp: {min: 0.1, max: 0.8}"),
+        ([4, 2, 2], "power: 3, tanh, power: 2, rescale: {shift: 0.5}, power: 0.5, power: -1, power: -1.5"),
+        ([32, 5, 4], "group_norm: 2, relu, group_norm: {groups: 32, bias: false}, conv: {out: 5, kernel: 1}"),
+        ([40, 2, 3], "layer_norm, gelu, flatten, layer_norm"),
+        ([12, 2, 3], "channel_softmax: {size: 3, spacing: 2}, channel_sum: {size: 2, spacing: 3}, relu"),
+        ([12, 3, 2], "channel_max: 2, channel_repeat: {size: 3, spacing: 2}, channel_mean: {size: 2, spacing: 9}"),
+        ([5, 3, 4], "gate: [concat: [[channel_mean], [channel_max]], conv: {out: 1, kernel: 1}, sigmoid]"),
+        ([5, 3, 4], "add: [[adaptive_max_pool: [3, 1]], [channel_sum], [adaptive_avg_pool: 1]], relu"),
+        ([5, 3, 4], "gate: [adaptive_avg_pool: [1, 4], tanh], gate: [channel_mean, adaptive_avg_pool: 1]"),
+        ([3, 2, 3], "upsample: [2, 3], adaptive_max_pool: [3, 4]"),
+        (
+            [3, 4, 3],
+            "upsample: {size: [7, 2], mode: bilinear}, upsample: {scale: 2, mode: bilinear, align_corners: true}",
+        ),
+        ([3, 4, 5], "pad: {height: [1, 3], width: 2, mode: reflect}, blur_pool: {kernel: 3, stride: 2}"),
+        (
+            [3, 2, 3],
+            "pad: {height: 3, mode: replicate}, pad: {width: [3, 1], mode: circular}, blur_pool: {kernel: 4, padding: 1}",
+        ),
+        ([32, 2, 4], "reshape: {shape: [128, 1, 2], axes: [32, 2, 2, 2], order: [1, 3, 0, 2]}, reshape: [8, 4, 8]"),
+        (
+            [6, 3, 3],
+            "conv: {out: 10, kernel: 3, groups: 2, standardise: 0.4}, conv: {out: 10, kernel: [1, 1], standardise: 1}",
+        ),
+        (
+            [9, 3, 3],
+            "conv: {out: 9, kernel: 3, padding: 1, groups: 9, standardise: 1}, layer_scale: {init: 2, shared: true}",
+        ),
+    ])
+}
+
 /// Random nests of the layers that fuse, alias or share a gradient.
 pub fn tangles() -> Vec<(String, Graph)> {
     fn list(random: &mut Pcg64Mcg, depth: usize) -> String {
         let layer = |random: &mut Pcg64Mcg| match random.random_range(0..if depth == 0 { 7 } else { 11 }) {
-            0 | 1 => "batch_norm".to_owned(),
-            2 | 3 => Activation::ALL.choose(random).unwrap().name().to_owned(),
+            0 => "batch_norm".to_owned(),
+            1 => SCALINGS.choose(random).unwrap().to_string(),
+            2 | 3 => Activation::PLAIN.choose(random).unwrap().name().to_owned(),
             4 | 5 => "conv: {out: in_channels, kernel: 1}".to_owned(),
             6 => ["dropout: 0.25", "stochastic_depth: 0.5", "dropout: 0"].choose(random).unwrap().to_string(),
             7 => format!("residual: [{}]", list(random, depth - 1)),
@@ -121,7 +169,7 @@ pub fn tangles() -> Vec<(String, Graph)> {
         };
         (0..random.random_range(1..4)).map(|_| layer(random)).collect::<Vec<_>>().join(", ")
     }
-    drawn(60, 3, |random| ([3, 2, 2], list(random, 2)))
+    drawn(90, 3, |random| ([3, 2, 2], list(random, 2)))
 }
 
 pub fn blocks() -> Vec<(String, Graph)> {

@@ -3,7 +3,7 @@
 use itertools::iproduct;
 
 use crate::digest::seed_from;
-use crate::graph::{Activation, Graph, NodeId, Op, Window, adaptive_range};
+use crate::graph::{Channelwise, ChannelwiseKind, Graph, NodeId, Op, Window, adaptive_range, binomial_filter};
 
 pub type Tensors = std::collections::HashMap<String, Vec<f64>>;
 
@@ -22,6 +22,11 @@ impl Values {
 
     fn at(&self, [n, c, y, x]: [usize; 4]) -> f64 {
         self.data[((n * self.shape[1] + c) * self.shape[2] + y) * self.shape[3] + x]
+    }
+
+    /// With each side of 1 stretched.
+    fn broadcast(&self, at: [usize; 4]) -> f64 {
+        self.at(std::array::from_fn(|axis| at[axis] % self.shape[axis]))
     }
 
     /// `None` off the map.
@@ -48,18 +53,6 @@ fn window_at(window: Window, y: usize, x: usize) -> impl Iterator<Item = (isize,
         })
     };
     iproduct!(along(0, y), along(1, x))
-}
-
-fn activate(activation: Activation, x: f64) -> f64 {
-    match activation {
-        Activation::Relu => x.max(0.0),
-        Activation::Relu6 => x.clamp(0.0, 6.0),
-        Activation::Tanh => x.tanh(),
-        Activation::Sigmoid => 1.0 / (1.0 + (-x).exp()),
-        Activation::Silu => x / (1.0 + (-x).exp()),
-        Activation::Hardswish => x * (x + 3.0).clamp(0.0, 6.0) / 6.0,
-        Activation::Hardsigmoid => (x + 3.0).clamp(0.0, 6.0) / 6.0,
-    }
 }
 
 fn is_kept(seed: u32, sample: usize, element: usize, p: f64) -> bool {
@@ -93,6 +86,10 @@ pub fn layer(graph: &Graph, id: NodeId, tensors: &Tensors, values: &[Values], tr
         None => (tensor("running_mean")[c], tensor("running_var")[c]),
     };
     let statistics: Vec<_> = (0..channels).filter(|_| matches!(node.op, Op::BatchNorm(_))).map(statistics).collect();
+    let scaled = |c: usize, value: f64| {
+        let of_channel = |tensor: &[f64]| tensor.get(c).or(tensor.first()).copied();
+        value * of_channel(weight).unwrap_or(1.0) + of_channel(bias).unwrap_or(0.0)
+    };
     let others = || node.inputs.iter().map(|&input| &values[input]);
     Values::from_fn([input.shape[0], channels, height, width], |at @ [n, c, y, x]| match node.op {
         Op::Conv(_) | Op::Linear(_) => {
@@ -101,8 +98,44 @@ pub fn layer(graph: &Graph, id: NodeId, tensors: &Tensors, values: &[Values], tr
             let first = c / (channels / conv.groups) * inputs;
             let seen = iproduct!(first..first + inputs, window_at(conv.window, y, x))
                 .map(|(c, (y, x))| input.get(n, c, y, x).unwrap_or(0.0));
-            seen.zip(&weight[c * inputs * conv.window.taps()..]).map(|(x, w)| x * w).sum::<f64>()
-                + bias.get(c).unwrap_or(&0.0)
+            let filter = &weight[c * inputs * conv.window.taps()..][..inputs * conv.window.taps()];
+            let (mean, factor) = conv.standardise.map_or((0.0, 1.0), |standardise| {
+                let (mean, variance) = mean_and_variance(filter.iter().copied());
+                (mean, standardise.gain / (variance + standardise.eps).sqrt())
+            });
+            seen.zip(filter).map(|(x, w)| x * (w - mean) * factor).sum::<f64>() + bias.get(c).unwrap_or(&0.0)
+        }
+        Op::LayerScale(_) => scaled(c, input.at(at)),
+        Op::SampleNorm(norm) => {
+            let size = channels / norm.groups.unwrap_or(1);
+            let (rows, columns) = if norm.groups.is_some() { (0..height, 0..width) } else { (y..y + 1, x..x + 1) };
+            let members = iproduct!(c / size * size..(c / size + 1) * size, rows, columns);
+            let (mean, variance) = mean_and_variance(members.map(|(c, y, x)| input.at([n, c, y, x])));
+            scaled(c, (input.at(at) - mean) / (variance + norm.eps).sqrt())
+        }
+        Op::Channelwise(channelwise) => across_channels(channelwise, input, at),
+        Op::BlurPool(window) => {
+            let [rows, columns] = window.kernel.map(binomial_filter);
+            let taps = window_at(window, y, x).zip(iproduct!(rows, columns));
+            taps.map(|((y, x), (row, column))| row * column * input.get(n, c, y, x).unwrap_or(0.0)).sum()
+        }
+        Op::Upsample(upsample) => {
+            let rows = upsample.mode.sources(y, height, input.shape[2]);
+            let columns = upsample.mode.sources(x, width, input.shape[3]);
+            iproduct!(rows, columns).map(|((y, row), (x, column))| row * column * input.at([n, c, y, x])).sum()
+        }
+        Op::AdaptiveMaxPool(_) => {
+            let region = iproduct!(adaptive_range(y, height, input.shape[2]), adaptive_range(x, width, input.shape[3]));
+            region.map(|(y, x)| input.at([n, c, y, x])).fold(f64::MIN, f64::max)
+        }
+        Op::Reshape(ref reshape) => {
+            let mut rest = (c * height + y) * width + x;
+            let mut source = n * channels * height * width;
+            for (count, stride) in reshape.loops().into_iter().rev() {
+                source += rest % count * stride;
+                rest /= count;
+            }
+            input.data[source]
         }
         Op::BatchNorm(norm) => {
             (input.at(at) - statistics[c].0) / (statistics[c].1 + norm.eps).sqrt() * weight[c] + bias[c]
@@ -112,7 +145,7 @@ pub fn layer(graph: &Graph, id: NodeId, tensors: &Tensors, values: &[Values], tr
             let squares: f64 = near.map(|other| input.at([n, other, y, x]).powi(2)).sum();
             input.at(at) / (lrn.k + lrn.alpha * squares / lrn.size as f64).powf(lrn.beta)
         }
-        Op::Activation(activation) => activate(activation, input.at(at)),
+        Op::Activation(activation) => activation.apply(input.at(at)),
         Op::MaxPool(window) => {
             window_at(window, y, x).filter_map(|(y, x)| input.get(n, c, y, x)).fold(f64::MIN, f64::max)
         }
@@ -135,26 +168,38 @@ pub fn layer(graph: &Graph, id: NodeId, tensors: &Tensors, values: &[Values], tr
             let element = if matches!(node.op, Op::Dropout(_)) { (y * width + x) * channels + c } else { 0 };
             f64::from(is_kept(seed ^ seed_from(0, &node.path) as u32, n, element, p)) * input.at(at) / (1.0 - p)
         }),
-        Op::Add => others().map(|values| values.at(at)).sum(),
+        Op::Add => others().map(|values| values.broadcast(at)).sum(),
         Op::Concat => others()
             .flat_map(|values| (0..values.shape[1]).map(move |c| (values, c)))
             .nth(c)
             .map(|(values, c)| values.at([n, c, y, x]))
             .unwrap(),
-        Op::Scale => {
-            let gate = &values[node.inputs[1]];
-            input.at(at) * gate.at([n, c, y % gate.shape[2], x % gate.shape[3]])
-        }
+        Op::Scale => others().map(|values| values.broadcast(at)).product(),
         Op::Slice { start, .. } => input.at([n, start + c, y, x]),
         Op::Shuffle { groups } => input.at([n, c % groups * (channels / groups) + c / groups, y, x]),
         Op::Pad(pad) => {
             let source = c.checked_sub(pad.channels[0]).filter(|&c| c < input.shape[1]);
-            source
-                .and_then(|c| input.get(n, c, y as isize - pad.size[0][0], x as isize - pad.size[1][0]))
-                .unwrap_or(0.0)
+            let place = pad.source(0, y, input.shape[2]).zip(pad.source(1, x, input.shape[3]));
+            source.zip(place).map_or(0.0, |(c, (y, x))| input.at([n, c, y, x]))
         }
         Op::Input | Op::Opaque(_) => unreachable!(),
     })
+}
+
+fn across_channels(channelwise: Channelwise, input: &Values, [n, c, y, x]: [usize; 4]) -> f64 {
+    let size = channelwise.set_size(input.shape[1]);
+    let spacing = channelwise.spacing;
+    let set_of_member = c / (size * spacing) * spacing + c % spacing;
+    let members = |set: usize| {
+        (0..size).map(move |member| input.at([n, (set / spacing * size + member) * spacing + set % spacing, y, x]))
+    };
+    match channelwise.kind {
+        ChannelwiseKind::Mean => mean_and_variance(members(c)).0,
+        ChannelwiseKind::Sum => members(c).sum(),
+        ChannelwiseKind::Max => members(c).fold(f64::MIN, f64::max),
+        ChannelwiseKind::Softmax => input.at([n, c, y, x]).exp() / members(set_of_member).map(f64::exp).sum::<f64>(),
+        ChannelwiseKind::Repeat => input.at([n, set_of_member, y, x]),
+    }
 }
 
 pub fn cross_entropy(logits: &Values, labels: &[u32]) -> f64 {

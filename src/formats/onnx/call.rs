@@ -137,7 +137,7 @@ impl Call<'_> {
 }
 
 /// The decimal that a single-precision setting was rounded from: 0.1, not 0.10000000149.
-fn as_written(value: f64) -> f64 {
+pub fn as_written(value: f64) -> f64 {
     (value as f32).to_string().parse().unwrap_or(value)
 }
 

@@ -28,7 +28,16 @@ pub struct Constant {
     pub origin: Option<Arc<str>>,
     /// Whether all values of that initializer seem to be the same.
     is_origin_uniform: bool,
+    /// How it was made from a parameter, where training should follow that.
+    pub derivation: Option<Arc<Derivation>>,
     source: Source,
+}
+
+pub enum Derivation {
+    /// A parameter times a fixed number.
+    Scaled(Constant, f64),
+    /// Each of `filters` standardised, and then multiplied by its gain.
+    Standardised { filters: Constant, eps: f64, gains: Constant },
 }
 
 /// Where a tensor's bytes are.
@@ -70,7 +79,7 @@ impl Constant {
     }
 
     fn unnamed(dims: Vec<usize>, is_whole: bool, source: Source) -> Self {
-        Self { dims, is_whole, name: None, origin: None, is_origin_uniform: false, source }
+        Self { dims, is_whole, name: None, origin: None, is_origin_uniform: false, derivation: None, source }
     }
 
     /// As the initializer called `name`.
@@ -88,6 +97,10 @@ impl Constant {
             }
         };
         Self { name: Some(name.into()), origin: Some(name.into()), is_origin_uniform, ..self }
+    }
+
+    pub fn derived_as(self, derivation: Derivation) -> Self {
+        Self { derivation: Some(Arc::new(derivation)), ..self }
     }
 
     pub fn looks_uniform(&self) -> bool {
@@ -158,6 +171,7 @@ impl Constant {
             name,
             origin: whole.and_then(|input| input.origin.clone()),
             is_origin_uniform: whole.is_some_and(|input| input.is_origin_uniform),
+            derivation: None,
             source,
         }
     }
@@ -183,10 +197,14 @@ impl Constant {
         (self.len() <= SMALL && !matches!(self.source, Source::Deferred { .. })).then(|| self.values().ok()).flatten()
     }
 
-    /// Whether it is zeros that the graph makes, rather than an initializer.
-    pub fn is_made_of_zeros(&self) -> bool {
-        let is_cheap = self.name.is_none() && self.effort().0 <= 1 << 13;
-        is_cheap && self.values().is_ok_and(|values| values.iter().all(|&value| value == 0.0))
+    /// The one value that fills it, if the exporter made it rather than a model's author.
+    pub fn made_up_value(&self) -> Option<f64> {
+        let is_cheap = self.name.as_deref().is_none_or(super::names::is_made_up) && self.effort().0 <= 1 << 15;
+        is_cheap.then(|| self.values().ok()?.into_iter().all_equal_value().ok())?
+    }
+
+    pub fn is_made_of(&self, value: f64) -> bool {
+        self.made_up_value() == Some(value)
     }
 
     pub fn single(&self) -> Option<f64> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::constant::{Constant, FileRange};
+use super::names;
 use super::proto::{self, Graph, Node, Tensor, lookup};
 use super::skim::{OWN_FILE, skim};
 use crate::disk::OpenFile;
@@ -58,6 +59,21 @@ impl File {
         let producer = shown(format!("{} {}", model.producer_name, model.producer_version).trim());
         let is_torchscript = model.producer_name == "pytorch" && graph.node.iter().all(|node| node.metadata.is_empty());
         Ok(Self { graph, opset, producer, is_torchscript, metadata: model.metadata, external: HashMap::new() })
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.producer.starts_with(env!("CARGO_PKG_NAME"))
+    }
+
+    /// Whether its names tell parameters from the numbers in a model's source.
+    pub fn tells_what_is_learned(&self) -> bool {
+        self.is_ours() || self.producer.starts_with("pytorch")
+    }
+
+    /// A stored vector is taken to be learned, and one number only if it has a parameter's name.
+    pub fn is_learned(&self, constant: &Constant) -> bool {
+        let Some(name) = constant.name.as_deref() else { return false };
+        constant.len() > 1 || (self.tells_what_is_learned() && !names::is_made_up(name))
     }
 
     pub fn constant(&self, tensor: &Tensor) -> Result<Constant> {

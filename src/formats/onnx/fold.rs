@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use itertools::{Itertools, izip};
 
 use super::call::{self, Call};
-use super::constant::Constant;
+use super::constant::{Constant, Derivation};
 use super::file::File;
 use super::geometry::{self, Span};
 use super::proto::element;
@@ -53,6 +53,11 @@ pub fn fold(file: &File, call: &Call<'_>, family: Family, shapes: Vec<Vec<usize>
         (_, "Concat") => Some(concatenated(&inputs, call.axis(1)?, dims)),
         (_, "Gather") => Some(gathered(first, inputs[1], call.axis(0)?, dims)),
         (_, "DequantizeLinear") if inputs.len() > 1 => dequantized(call, &inputs).ok(),
+        (_, "BatchNormalization") if call.node.output.len() > 1 || call.int("training_mode", 0) != 0 => {
+            standardised(call)
+        }
+        (_, "InstanceNormalization") => standardised(call),
+        (_, "Mul") if inputs.len() == 2 => Some(product(file, first, inputs[1])?),
         (_, "Where") if inputs.len() == 3 => {
             let spread = inputs.iter().map(|input| input.expanded(dims.clone())).collect_vec();
             Some(Constant::derived(dims, &spread.iter().collect_vec(), |all| {
@@ -93,6 +98,36 @@ fn under_own_name(constant: &Constant, call: &Call<'_>) -> Constant {
     let Some(name) = call.node.output.first().filter(|_| constant.name.is_some()) else { return constant.clone() };
     let is_made_up = name.starts_with("onnx::") || name.starts_with('/') || name.parse::<u64>().is_ok();
     if is_made_up && !constant.looks_uniform() { constant.clone() } else { constant.clone().named(name) }
+}
+
+fn product(file: &File, a: &Constant, b: &Constant) -> Result<Constant> {
+    let product = a.zip(b, |a, b| a * b)?;
+    for (parameter, factor) in [(a, b), (b, a)] {
+        if let Some(factor) = factor.single().filter(|_| file.is_learned(parameter) && !file.is_learned(factor)) {
+            return Ok(product.derived_as(Derivation::Scaled(parameter.clone(), call::as_written(factor))));
+        }
+    }
+    Ok(product)
+}
+
+/// PyTorch standardises a convolution's filters with a batch norm over a batch of one, which is an instance norm.
+fn standardised(call: &Call<'_>) -> Option<Constant> {
+    let [filters, gains, shifts] = [call.constant(0)?, call.constant(1)?, call.constant(2)?];
+    let &[1, count, len @ (1..)] = &filters.dims[..] else { return None };
+    if gains.len() != count || !shifts.is_made_of(0.0) {
+        return None;
+    }
+    let eps = Some(call.float("epsilon", 1e-5)).filter(|eps| (0.0..=1.0).contains(eps))?;
+    let result = Constant::derived(filters.dims.clone(), &[filters, gains], move |all| {
+        let mut values = Vec::new();
+        for (filter, gain) in all[0].chunks(len).zip(&all[1]) {
+            let mean = filter.iter().sum::<f64>() / len as f64;
+            let variance = filter.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / len as f64;
+            values.extend(filter.iter().map(|x| gain * (x - mean) / (variance + eps).sqrt()));
+        }
+        Ok(values)
+    });
+    Some(result.derived_as(Derivation::Standardised { filters: filters.clone(), eps, gains: gains.clone() }))
 }
 
 /// The reduced axes stay, with a size of 1.

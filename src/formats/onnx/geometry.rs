@@ -128,6 +128,23 @@ pub fn padding(call: &Call<'_>) -> Result<Vec<[isize; 2]>> {
     Ok(padding)
 }
 
+/// The factor by which a `Resize` stretches each axis; none when it is given sizes instead.
+pub fn scales(call: &Call<'_>) -> Result<Vec<(usize, f64)>> {
+    let scales = call.numbers("scales", if call.op() == "Upsample" || call.opset < 11 { 1 } else { 2 })?;
+    Ok(resized_axes(call)?.into_iter().zip(scales.unwrap_or_default()).collect())
+}
+
+pub fn resized_axes(call: &Call<'_>) -> Result<Vec<usize>> {
+    let rank = call.dims(0)?.len();
+    Ok(call.axes(usize::MAX, rank)?.unwrap_or_else(|| (0..rank).collect()))
+}
+
+/// A setting for each axis, as N, C, H and W.
+pub fn in_map_order<T: Copy>(settings: &[T], channel_axis: usize, missing: T) -> [T; 4] {
+    let order = if channel_axis == 1 { [0, 1, 2, 3] } else { [0, 3, 1, 2] };
+    order.map(|axis| settings.get(axis).copied().unwrap_or(missing))
+}
+
 /// The order of a `Transpose`'s axes.
 pub fn permutation(call: &Call<'_>) -> Result<Vec<usize>> {
     let rank = call.dims(0)?.len();

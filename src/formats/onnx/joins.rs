@@ -44,9 +44,15 @@ pub fn find(layers: &mut Layers) -> Vec<Unit> {
         let Some((fork, mut lanes)) = finder.lanes(id) else { continue };
         let depth = 1 + lanes.iter().flatten().map(|&unit| nesting[unit]).max().unwrap_or(0);
         let lane_weights = lanes.iter().map(|lane| lane.iter().map(|&unit| weights[unit]).sum::<usize>()).collect_vec();
+        let is_one_shape = layers.list[id].inputs.iter().map(|&input| &layers.list[input].shape).all_equal();
+        let has_norm = |lane: &[usize]| lane.iter().any(|&unit| matches!(layers.list[unit].op, Op::SampleNorm(_)));
         let (kind, swaps) = match (&layers.list[id].op, &lane_weights[..]) {
             _ if depth > MAX_NESTING => continue,
+            (Op::Add, _) if !is_one_shape => (ScopeKind::Parallel, false),
             (Op::Add, &[a, b]) if is_shortcut(a.min(b), a.max(b)) => (ScopeKind::Residual, a < b),
+            // A PoolFormer's branch has a norm and a pool, and no weights.
+            (Op::Add, [0, 0]) if lanes[0].is_empty() && has_norm(&lanes[1]) => (ScopeKind::Residual, true),
+            (Op::Add, [0, 0]) if lanes[1].is_empty() && has_norm(&lanes[0]) => (ScopeKind::Residual, false),
             (Op::Scale, _) if lanes[0].is_empty() => (ScopeKind::Gate, false),
             (Op::Scale, _) if lanes[1].is_empty() && layers.list[fork].shape == layers.list[id].shape => {
                 (ScopeKind::Gate, true)

@@ -1,7 +1,7 @@
 //! A file's layers as a flat list, before they have a tree.
 
 use super::constant::Constant;
-use crate::graph::{Op, Shape, Shared};
+use crate::graph::{Op, Pad, Shape, Shared};
 
 #[derive(Clone)]
 pub struct Layer {
@@ -18,7 +18,7 @@ pub struct Layer {
     pub meaning: Option<Meaning>,
 }
 
-/// What an opaque layer does, where that may yet let us do without it.
+/// What a layer does, where that may yet let us do without it.
 #[derive(Clone)]
 pub enum Meaning {
     /// By one number, or by a vector of one for each channel.
@@ -26,6 +26,12 @@ pub enum Meaning {
     Plus(Constant),
     /// Over the class scores.
     Softmax,
+    /// Part of a GELU, perhaps.
+    Erf,
+    /// Tests for values so large that their softplus is themselves.
+    IsLarge,
+    /// With −∞, as a max pool's own padding is.
+    PadForMax(Pad),
 }
 
 /// The first is the input, and each comes after those that it reads.

@@ -6,18 +6,17 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::call::{Call, Signal, Undecided, Value};
-use super::constant::Constant;
 use super::file::{File, described, shown};
 use super::inputs::{self, Inputs};
 use super::layer::{Layer, Layers, Meaning};
 use super::proto::{Graph, Node, ValueInfo};
 use super::rules::{self, Family};
 use super::view::View;
-use super::{fold, names};
+use super::{fold, names, reduce};
 use crate::graph::{INPUT, MAX_LAYERS, Op, Opaque, Shape};
 
 pub struct Lowering<'a> {
-    file: &'a File,
+    pub file: &'a File,
     pub batch: usize,
     pub layers: Vec<Layer>,
     values: HashMap<String, Value>,
@@ -214,44 +213,16 @@ impl<'a> Lowering<'a> {
     }
 
     fn meaning(&self, call: &Call<'_>, signal: &Signal) -> Option<Meaning> {
-        let dims = &signal.view.as_ref()?.dims;
-        let shape = &self.layers[signal.layer].shape;
-        if matches!(call.op(), "Softmax" | "LogSoftmax") {
-            // Before opset 13, it ran over every axis from `axis` on.
-            let axis = call.axis(if call.opset < 13 { 1 } else { -1 }).ok()?;
-            let is_old = call.opset < 13;
-            let covered = if is_old { dims[axis..].iter().product() } else { dims[axis] };
-            return (shape.chw() == [covered, 1, 1]).then_some(Meaning::Softmax);
-        }
-        let constant = self.for_each_channel(call.constants().exactly_one().ok()?, signal)?;
-        match (call.op(), call.signal(0).is_some()) {
-            ("Mul", _) => Some(Meaning::Times(constant)),
-            ("Add", _) => Some(Meaning::Plus(constant)),
-            ("Div", true) => Some(Meaning::Times(constant.map(f64::recip))),
-            ("Sub", true) => Some(Meaning::Plus(constant.map(|x| -x))),
+        match call.op() {
+            "Erf" => Some(Meaning::Erf),
+            "Greater" => (call.constant(1)?.single()? >= 15.0).then_some(Meaning::IsLarge),
+            "Softmax" | "LogSoftmax" => {
+                let dims = &signal.view.as_ref()?.dims;
+                let covered = reduce::softmax_axes(call)?.into_iter().map(|axis| dims[axis]).product();
+                (self.layers[signal.layer].shape.chw() == [covered, 1, 1]).then_some(Meaning::Softmax)
+            }
             _ => None,
         }
-    }
-
-    /// A constant that is broadcast over `signal`, as one number or one for each of the layer's channels.
-    fn for_each_channel(&self, constant: &Constant, signal: &Signal) -> Option<Constant> {
-        let flat = constant.reshaped(vec![constant.len()]);
-        if constant.len() == 1 {
-            return Some(flat);
-        }
-        let mut view = signal.view.clone()?;
-        if self.is_reordered_vector(signal) {
-            return (constant.dims.last() == Some(&constant.len())).then(|| fold::vector_in_stored_order(&flat, &view));
-        }
-        // One sample may go without its batch axis.
-        if matches!(view.dims.len(), 1 | 3) && self.batch == 1 {
-            view = view.reshaped([&[1], &view.dims[..]].concat());
-        }
-        let from_end = view
-            .dims
-            .len()
-            .checked_sub(1 + self.channel_axis(&Signal { layer: signal.layer, view: Some(view.clone()) })?)?;
-        (constant.dims.iter().rev().nth(from_end) == Some(&constant.len())).then_some(flat)
     }
 
     /// Whether the file sees a flat layer in another order, as after Keras has flattened a map with its channels last.
@@ -325,10 +296,34 @@ impl<'a> Lowering<'a> {
         if let Some(&layer) = self.made.get(&key) {
             return layer;
         }
-        let kind = if view.is_plain() { "reshape" } else { "transpose" };
-        let layer = self.unnamed(|this| this.free(kind, &[signal.layer], Some(view.dims.clone()))).layer;
+        let layer = self.reshaped(signal.layer, view).unwrap_or_else(|| {
+            let kind = if view.is_plain() { "reshape" } else { "transpose" };
+            self.unnamed(|this| this.free(kind, &[signal.layer], Some(view.dims.clone()))).layer
+        });
         self.made.insert(key, layer);
         layer
+    }
+
+    /// As [`laid_out`](Self::laid_out), for a map or a vector that must also be of the view's own rank.
+    pub fn laid_out_exactly(&mut self, signal: &Signal) -> Option<usize> {
+        let view = signal.view.as_ref()?;
+        let shape = self.sample(Some(&view.dims));
+        let as_stored = [signal.layer, self.unflattened(signal.layer)];
+        let same = as_stored.into_iter().find(|&layer| view.is_plain() && self.layers[layer].shape == shape);
+        same.or_else(|| self.reshaped(signal.layer, view))
+    }
+
+    /// A new layer that holds `view` of a map or a vector, if that is a map or a vector too.
+    fn reshaped(&mut self, layer: usize, view: &View) -> Option<usize> {
+        self.map(layer)?;
+        let reshape = view.as_reshape(self.batch, self.sample(Some(&view.dims)).dims())?;
+        self.unnamed(|this| this.add(Op::Reshape(reshape), &[layer]))
+    }
+
+    /// The map of one pixel that a flat layer was made from, or else the layer itself.
+    pub fn unflattened(&self, layer: usize) -> usize {
+        let Layer { op, inputs, .. } = &self.layers[layer];
+        if *op == Op::Flatten && self.map(inputs[0]) == self.map(layer) { inputs[0] } else { layer }
     }
 
     /// The signal with its channels on an axis of their own, if it can have one.

@@ -2,10 +2,12 @@
 //!
 //! An import opens the [`file`], [`lower`]s its nodes to layers, [`fuse`]s them, and builds the [`tree`].
 
+mod arithmetic;
 mod call;
 mod constant;
 mod conventions;
 mod export;
+mod extent;
 mod file;
 mod fold;
 mod fuse;
@@ -18,10 +20,14 @@ mod names;
 mod notes;
 pub mod proto;
 mod recognise;
+mod reduce;
 mod refit;
+mod resample;
 mod rules;
+mod scalings;
 mod sharing;
 mod skim;
+mod spelled;
 mod tree;
 mod view;
 
@@ -166,7 +172,7 @@ impl Import {
 
     fn read(&self, input: [usize; 3]) -> Result<Arc<Reading>> {
         let mut layers = lower::lower(&self.file, &self.inputs, input)?;
-        let changes = fuse::fuse(&mut layers)?;
+        let changes = fuse::fuse(&self.file, &mut layers)?;
         let sharing = sharing::mark(&mut layers, self.file.is_torchscript);
         let missing = layers.list.iter().flat_map(|layer| &layer.tensors).find_map(Constant::absence);
         let notes = notes::notes(&self.file, &layers, &changes, sharing, missing);
@@ -178,13 +184,15 @@ impl Import {
     /// The file at the height and width of `input` if its nodes allow, and otherwise at its own.
     fn nearest(&self, input: [usize; 3]) -> Result<Arc<Reading>> {
         let wanted = [self.fill(input)[0], input[1], input[2]];
-        let opaque = |it: &Reading| it.graph.nodes.iter().filter(|node| matches!(node.op, Op::Opaque(_))).count();
+        let count = |it: &Reading, test: fn(&Op) -> bool| it.graph.nodes.iter().filter(|node| test(&node.op)).count();
+        let opaque = |it: &Reading| count(it, |op| matches!(op, Op::Opaque(_)));
+        let scrambled = |it: &Reading| count(it, |op| matches!(op, Op::Opaque(_) | Op::Reshape(_)));
         match (self.reference.get(), self.fixed_input()) {
             (Some(own), _) if own.graph.input().dims() == wanted => Ok(own.clone()),
             (Some(own), Some(fixed)) if fixed == wanted => Ok(own.clone()),
             // A traced file holds its sizes in constants, which at another size fail or scramble the shapes.
             (Some(own), Some(_)) => match self.read(wanted) {
-                Ok(reading) if opaque(&reading) <= opaque(own) => Ok(reading),
+                Ok(reading) if scrambled(&reading) <= scrambled(own) => Ok(reading),
                 Err(error) if opaque(own) > 0 => Err(error),
                 _ => Ok(own.clone()),
             },

@@ -57,6 +57,13 @@ pub fn classes(graph: &Graph) -> HashMap<String, String> {
     own.filter_map(|(path, class)| Some((parts(path).join("."), parts(class.rsplit('.').next()?).pop()?))).collect()
 }
 
+/// Whether an exporter, and not a model's author, named a tensor.
+pub fn is_made_up(name: &str) -> bool {
+    let marks = ["onnx::", "/", "val_", "scalar_tensor", "const", "convert_element_type", "_to_copy", "lifted_tensor"];
+    let is_numbered = name.starts_with(|c: char| c.is_ascii_digit() || c == '_') && !name.contains('.');
+    is_numbered || marks.iter().any(|mark| name.starts_with(mark) && (*mark == "/" || !name.contains('.')))
+}
+
 pub fn is_in_adaptive_pool(node: &Node) -> bool {
     let module = lookup(&node.metadata, "namespace").and_then(|scopes| scopes.rsplit('/').nth(1));
     module.is_some_and(|module| module.ends_with(": torch.nn.modules.pooling.AdaptiveAvgPool2d"))

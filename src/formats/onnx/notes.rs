@@ -6,7 +6,7 @@ use super::file::File;
 use super::fuse::Changes;
 use super::layer::{Layer, Layers};
 use super::names;
-use crate::graph::{Op, Shape};
+use crate::graph::{Class, Op, Shape};
 use crate::text::counted;
 
 pub fn notes(file: &File, layers: &Layers, changes: &Changes, sharing: usize, missing: Option<&str>) -> Vec<String> {
@@ -23,7 +23,7 @@ pub fn notes(file: &File, layers: &Layers, changes: &Changes, sharing: usize, mi
     let marked = file.graph.node.iter().filter(|node| names::has_folded_norm(node)).count();
     let folded = marked.max(names::folded_keras_norms(&file.graph));
     if folded > 0 {
-        let has_norm = layers.list.iter().any(|layer| matches!(layer.op, Op::BatchNorm(_)));
+        let has_norm = layers.list.iter().any(|layer| layer.op.class() == Class::Norm);
         let way_back = if has_norm { "" } else { "; the bn toggle puts fresh ones in" };
         let layers = counted(folded, "layer");
         notes.push(format!("the exporter folded batch norm into {layers}, so it is not shown or counted{way_back}"));

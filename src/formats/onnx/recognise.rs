@@ -2,16 +2,18 @@
 
 use itertools::Itertools;
 
+use super::arithmetic::{NEGATION, RECIPROCAL, clamp};
 use super::call::{self, Call, Signal};
-use super::constant::Constant;
-use super::geometry::{self, Span};
+use super::constant::{Constant, Derivation};
+use super::geometry::{self, Span, in_map_order};
 use super::layer::Meaning;
 use super::lower::Lowering;
 use super::proto::element;
+use super::resample::is_blur;
 use super::rules::Family;
 use super::view::View;
 use super::{fold, names};
-use crate::graph::{Activation, Bias, Conv, Init, Linear, Lrn, Norm, Op, Pad, Window};
+use crate::graph::{Activation, Bias, Conv, Init, LayerScale, Linear, Lrn, Norm, Op, Pad, Shape, Standardise, Window};
 
 impl Lowering<'_> {
     pub fn recognise(&mut self, call: &Call<'_>, family: Family, shapes: &[Vec<usize>]) -> Option<Vec<Signal>> {
@@ -24,6 +26,7 @@ impl Lowering<'_> {
             }
             (Family::Reshape, _) => self.reshape(x?, dims),
             (Family::Unary, _) => self.unary(call, x?),
+            (_, "Where") => self.guarded_softplus(call),
             (Family::Broadcast, _) => self.arithmetic(call, dims),
             (Family::Reduce, _) => self.reduce(call, x?, dims),
             (_, "Conv") => self.conv(call, x?, dims),
@@ -34,7 +37,12 @@ impl Lowering<'_> {
             (_, "Gather") => self.gather(call, x?, dims),
             (_, "Pad") => self.pad(call, x?, dims),
             (_, "Transpose") => self.transpose(x?, &geometry::permutation(call).ok()?),
-            (_, "Expand" | "Tile" | "Resize") => x.filter(|_| call.dims(0).is_ok_and(|own| own == dims)).cloned(),
+            (_, "LayerNormalization" | "InstanceNormalization" | "GroupNormalization") => self.sample_norm(call, x?),
+            (_, "PRelu") => self.parametric_relu(call, x?),
+            (_, "Expand") => self.stretched(x?, dims),
+            (_, "Resize" | "Upsample") => self.resize(call, x?, dims),
+            (_, "DepthToSpace" | "SpaceToDepth") => self.regroup(call, x?, dims),
+            (_, "Tile") => x.filter(|_| call.dims(0).is_ok_and(|own| own == dims)).cloned(),
             _ => None,
         };
         Some(vec![signal?])
@@ -57,12 +65,10 @@ impl Lowering<'_> {
     }
 
     /// The layer behind a signal that the file sees as a map, and the axis of its channels.
-    fn map_behind(&mut self, x: &Signal) -> Option<(usize, usize)> {
+    pub fn map_behind(&mut self, x: &Signal) -> Option<(usize, usize)> {
         let x = self.settled(x);
         let axis = self.channel_axis(&x)?;
-        let layer = &self.layers[x.layer];
-        let is_map_flattened = layer.op == Op::Flatten && self.map(layer.inputs[0]) == self.map(x.layer);
-        Some((if is_map_flattened { layer.inputs[0] } else { x.layer }, axis))
+        Some((self.unflattened(x.layer), axis))
     }
 
     fn channels_first(&mut self, x: &Signal) -> Option<usize> {
@@ -73,17 +79,23 @@ impl Lowering<'_> {
     }
 
     /// A new layer as the file sees it, if that is the shape that the file expects.
-    fn seen(&self, layer: usize, axis: usize, dims: &[usize]) -> Option<Signal> {
+    pub fn seen(&self, layer: usize, axis: usize, dims: &[usize]) -> Option<Signal> {
         let view = View::of_map(self.map(layer)?, axis);
         let long = |dims: &[usize]| dims.iter().copied().filter(|&size| size != 1).collect_vec();
         (long(&view.dims) == long(dims)).then(|| Signal { layer, view: Some(view.reshaped(dims.to_vec())) })
     }
 
-    fn elementwise(&mut self, op: Op, x: &Signal) -> Option<Signal> {
+    pub fn elementwise(&mut self, op: Op, x: &Signal) -> Option<Signal> {
         Some(Signal { layer: self.add(op, &[x.layer])?, view: x.view.clone() })
     }
 
-    fn with_tensors(&mut self, op: Op, input: usize, tensors: Vec<Constant>) -> Option<usize> {
+    pub fn activated(&mut self, activation: Activation, x: &Signal) -> Option<Signal> {
+        let is_finite = matches!(activation, Activation::Clamp { .. })
+            || activation.settings().iter().all(|(_, value)| value.is_finite());
+        is_finite.then(|| self.elementwise(Op::Activation(activation), x))?
+    }
+
+    pub fn with_tensors(&mut self, op: Op, input: usize, tensors: Vec<Constant>) -> Option<usize> {
         let layer = self.add(op, &[input])?;
         self.layers[layer].tensors = tensors;
         Some(layer)
@@ -95,10 +107,9 @@ impl Lowering<'_> {
         let layer = if dims == [self.batch, elements] { self.flattened(x.layer)? } else { x.layer };
         let signal = Signal { layer, view: Some(view.clone()) };
         let map = self.map(layer).filter(|_| self.channel_axis(&signal).is_none());
-        match map.and_then(|map| view.as_shuffle(map)) {
-            Some((groups, axis)) => self.add(Op::Shuffle { groups }, &[layer]).and_then(|it| self.seen(it, axis, dims)),
-            None => Some(signal),
-        }
+        let Some((groups, axis)) = map.and_then(|map| view.as_shuffle(map)) else { return Some(signal) };
+        let shuffled = self.add(Op::Shuffle { groups }, &[self.unflattened(layer)]);
+        shuffled.and_then(|layer| self.seen(layer, axis, dims)).or(Some(signal))
     }
 
     fn transpose(&mut self, x: &Signal, order: &[usize]) -> Option<Signal> {
@@ -110,6 +121,7 @@ impl Lowering<'_> {
     }
 
     fn unary(&mut self, call: &Call<'_>, x: &Signal) -> Option<Signal> {
+        let setting = |name: &str, usual: f64| Some(call.float(name, usual)).filter(|value| value.is_finite());
         let activation = match call.op() {
             "Identity" | "CastLike" => return Some(x.clone()),
             "Cast" => return element::is_float(call.int("to", 1) as i32).then(|| x.clone()),
@@ -119,19 +131,31 @@ impl Lowering<'_> {
             }
             "LRN" => return self.local_response_norm(call, x),
             "HardSigmoid" => return self.hard_sigmoid(call, x),
+            "Softmax" => return self.softmax(call, x),
+            "Selu" => {
+                let elu = self.activated(Activation::Elu { alpha: setting("alpha", 1.673_263_2)? }, x)?;
+                return self.activated(Activation::Rescale { scale: setting("gamma", 1.050_701)?, shift: 0.0 }, &elu);
+            }
             "Relu" => Activation::Relu,
             "Tanh" => Activation::Tanh,
             "Sigmoid" => Activation::Sigmoid,
             "HardSwish" => Activation::Hardswish,
+            "Mish" => Activation::Mish,
+            "Softplus" => Activation::Softplus,
             "Swish" if call.float("alpha", 1.0) == 1.0 => Activation::Silu,
-            "Clip" => match (call.number("min", 1, f64::MIN).ok()?, call.number("max", 2, f64::MAX).ok()?) {
-                (0.0, 6.0) => Activation::Relu6,
-                (0.0, 1e38..) => Activation::Relu,
-                _ => return None,
-            },
+            "Gelu" if call.text("approximate") == Some("tanh") => Activation::GeluTanh,
+            "Gelu" => Activation::Gelu,
+            "LeakyRelu" => Activation::LeakyRelu { slope: setting("alpha", 0.01)? },
+            "Abs" => Activation::LeakyRelu { slope: -1.0 },
+            "Elu" => Activation::Elu { alpha: setting("alpha", 1.0)? },
+            "Celu" if call.float("alpha", 1.0) == 1.0 => Activation::Elu { alpha: 1.0 },
+            "Neg" => NEGATION,
+            "Reciprocal" => RECIPROCAL,
+            "Sqrt" => Activation::Power { exponent: 0.5 },
+            "Clip" => clamp(call.number("min", 1, f64::MIN).ok()?, call.number("max", 2, f64::MAX).ok()?)?,
             _ => return None,
         };
-        self.elementwise(Op::Activation(activation), x)
+        self.activated(activation, x)
     }
 
     /// Ours has a slope of a sixth, so another slope, such as Keras's fifth, is a scale before it.
@@ -142,13 +166,9 @@ impl Lowering<'_> {
         let scale = 6.0 * call.float("alpha", 0.2);
         let mut x = x.clone();
         if (scale - 1.0).abs() > 1e-5 {
-            let shape = self.layers[x.layer].shape.clone();
-            let scaled = Meaning::Times(Constant::scalar(scale));
-            let op = Op::Opaque(crate::graph::Opaque { kind: "mul".to_owned(), shape, params: 0, macs: Some(0) });
-            x = self.unnamed(|this| this.elementwise(op, &x))?;
-            self.layers[x.layer].meaning = Some(scaled);
+            x = self.unnamed(|this| this.pending("mul", &x, Meaning::Times(Constant::scalar(scale)), vec![]))?;
         }
-        self.elementwise(Op::Activation(Activation::Hardsigmoid), &x)
+        self.activated(Activation::Hardsigmoid, &x)
     }
 
     fn local_response_norm(&mut self, call: &Call<'_>, x: &Signal) -> Option<Signal> {
@@ -162,16 +182,57 @@ impl Lowering<'_> {
 
     fn conv(&mut self, call: &Call<'_>, x: &Signal, dims: &[usize]) -> Option<Signal> {
         let weights = call.constant(1)?;
-        let window = geometry::planar(&geometry::windows(call, Some(&weights.dims[2..])).ok()?)?;
+        let mut windows = geometry::windows(call, Some(&weights.dims[2..])).ok()?;
+        let mut x = x.clone();
+        // Channel attention slides a 1-D convolution down a map's channels, which here become a column.
+        if windows.len() == 1 && self.map(x.layer).is_some() {
+            windows.push(Window::POINT);
+            x.view = x.view.map(|view| view.reshaped([&view.dims[..], &[1]].concat()));
+        }
+        let window = Window { ceil_mode: false, ..geometry::planar(&windows)? };
         let out = dims[1];
         let groups = call.int("group", 1) as usize;
         let (tensors, bias) = weight_and_bias(call, weights.clone(), out, 1.0)?;
-        let input = self.channels_first(x)?;
-        let op = match self.layers[input].shape.dims() {
-            [_] if window == Window::POINT && groups == 1 => Op::Linear(Linear { out, bias, init: Init::Uniform }),
-            _ => Op::Conv(Conv { out, window: Window { ceil_mode: false, ..window }, groups, bias, init: Init::He }),
+        let input = self.channels_first(&x)?;
+        let conv = Conv::new(out, window, groups, bias);
+        let is_depthwise = groups == out && weights.dims[1] == 1;
+        let layer = match (self.layers[input].shape.dims(), weights.derivation.as_deref()) {
+            ([_], _) if window == Window::POINT && groups == 1 => {
+                self.with_tensors(Op::Linear(Linear { out, bias, init: Init::Uniform }), input, tensors)
+            }
+            (_, Some(Derivation::Standardised { filters, eps, gains })) if gains.len() == out => {
+                self.standardised_conv(conv, input, [filters, gains], *eps, tensors.get(1))
+            }
+            _ if is_depthwise && !bias.present && is_blur(weights, &window) => self.add(Op::BlurPool(window), &[input]),
+            _ => self.with_tensors(Op::Conv(conv), input, tensors),
         };
-        self.with_tensors(op, input, tensors).and_then(|layer| self.seen(layer, 1, dims))
+        self.seen(layer?, 1, dims)
+    }
+
+    /// Learned gains become a layer scale after the convolution, which then has the bias too.
+    fn standardised_conv(
+        &mut self,
+        conv: Conv,
+        input: usize,
+        [filters, gains]: [&Constant; 2],
+        eps: f64,
+        bias: Option<&Constant>,
+    ) -> Option<usize> {
+        let (gains, gain) = match gains.derivation.as_deref() {
+            Some(Derivation::Scaled(gains, by)) if gains.len() == conv.out => (Some(gains), *by),
+            _ => gains.made_up_value().map_or((Some(gains), 1.0), |gain| (None, call::as_written(gain))),
+        };
+        let conv = Conv { standardise: Some(Standardise { eps, gain }), ..conv };
+        let with_bias = |first: &Constant| [first].into_iter().chain(bias).cloned().collect_vec();
+        let Some(gains) = gains else { return self.with_tensors(Op::Conv(conv), input, with_bias(filters)) };
+        let conv =
+            self.with_tensors(Op::Conv(Conv { bias: Bias::fixed(false), ..conv }), input, vec![filters.clone()])?;
+        let scale = LayerScale { has_bias: bias.is_some(), ..LayerScale::default() };
+        let layer = self.with_tensors(Op::LayerScale(scale), conv, with_bias(gains))?;
+        if let Some(name) = self.layers[layer].module.as_mut().and_then(|module| module.last_mut()) {
+            name.push_str("_gain");
+        }
+        Some(layer)
     }
 
     fn linear(&mut self, call: &Call<'_>, x: &Signal, dims: &[usize]) -> Option<Signal> {
@@ -184,7 +245,7 @@ impl Lowering<'_> {
         if view.dims.len() == 4 && self.channel_axis(x) == Some(3) && self.layers[x.layer].shape.dims().len() == 3 {
             // With the channels last, a product mixes them at each pixel.
             let (tensors, bias) = weight_and_bias(call, rows, out, beta)?;
-            let conv = Conv { out, window: Window::POINT, groups: 1, bias, init: Init::He };
+            let conv = Conv::new(out, Window::POINT, 1, bias);
             return self.with_tensors(Op::Conv(conv), x.layer, tensors).and_then(|layer| self.seen(layer, 3, dims));
         }
         let is_whole_sample = self.layers[x.layer].shape.elements() == Some(rows.dims[1]);
@@ -239,38 +300,9 @@ impl Lowering<'_> {
         self.add(op, &[input]).and_then(|layer| self.seen(layer, 1, dims))
     }
 
-    fn reduce(&mut self, call: &Call<'_>, x: &Signal, dims: &[usize]) -> Option<Signal> {
-        let axes = geometry::reduced_axes(call).ok()?;
-        let view = x.view.as_ref()?;
-        let takes_all_pixels = |&[batch, channels, height, width]: &[usize; 4]| {
-            let is_row = view.dims == [batch, channels, height * width] && axes == [2];
-            let is_unbatched = batch == 1 && view.dims == [channels, height, width] && axes.iter().sorted().eq(&[1, 2]);
-            view.is_plain() && (is_row || is_unbatched)
-        };
-        let (input, axis, reduced) = if self.map(x.layer).as_ref().is_some_and(takes_all_pixels) {
-            (x.layer, 1, [true, true])
-        } else {
-            let (input, axis) = self.map_behind(x).filter(|_| view.dims.len() == 4)?;
-            let spatial = if axis == 1 { [2, 3] } else { [1, 2] };
-            if !axes.iter().all(|axis| spatial.contains(axis)) {
-                return None;
-            }
-            (input, axis, spatial.map(|it| axes.contains(&it)))
-        };
-        let size = self.layers[input].shape.size();
-        let kernel = [0, 1].map(|axis| if reduced[axis] { size[axis] } else { 1 });
-        let op = match call.op() {
-            "GlobalAveragePool" | "ReduceMean" => Op::AdaptiveAvgPool([size[0] / kernel[0], size[1] / kernel[1]]),
-            "GlobalMaxPool" | "ReduceMax" => Op::MaxPool(Window { kernel, stride: kernel, ..Window::POINT }),
-            _ => return None,
-        };
-        self.add(op, &[input]).and_then(|layer| self.seen(layer, axis, dims))
-    }
-
     /// The layers of a join's inputs, and the axis on which all of them have their channels.
-    fn side_by_side(&mut self, call: &Call<'_>) -> Option<(Vec<usize>, usize)> {
-        let signals = (0..call.inputs.len()).map(|index| call.signal(index)).collect::<Option<Vec<_>>>()?;
-        let signals = signals.into_iter().map(|signal| self.settled(signal)).collect_vec();
+    pub fn side_by_side(&mut self, signals: &[Signal]) -> Option<(Vec<usize>, usize)> {
+        let signals = signals.iter().map(|signal| self.settled(signal)).collect_vec();
         let axis = signals.iter().map(|signal| self.channel_axis(signal)).all_equal_value().ok()??;
         let is_flat = signals.iter().any(|signal| self.layers[signal.layer].shape.dims().len() == 1)
             && signals.iter().all(|signal| self.layers[signal.layer].shape.size() == [1, 1]);
@@ -283,31 +315,67 @@ impl Lowering<'_> {
         if call.inputs.len() == 1 {
             return call.signal(0).cloned();
         }
-        let (inputs, axis) = self.side_by_side(call).filter(|&(_, axis)| call.axis(1).is_ok_and(|own| own == axis))?;
-        self.add(Op::Concat, &inputs).and_then(|layer| self.seen(layer, axis, dims))
+        let signals: Vec<Signal> =
+            (0..call.inputs.len()).map(|index| call.signal(index).cloned()).collect::<Option<_>>()?;
+        let own_axis = call.axis(1).ok()?;
+        if dims.len() > 4 && dims[..own_axis].iter().product::<usize>() == self.batch {
+            return self.stack(&signals, dims);
+        }
+        match self.side_by_side(&signals)? {
+            (inputs, axis) if axis == own_axis => {
+                self.add(Op::Concat, &inputs).and_then(|it| self.seen(it, axis, dims))
+            }
+            _ if dims.len() == 4 && own_axis > 0 => self.concat_as_channels(&signals, own_axis),
+            _ => None,
+        }
     }
 
-    fn arithmetic(&mut self, call: &Call<'_>, dims: &[usize]) -> Option<Signal> {
-        let x = call.signals().find(|signal| signal.view.as_ref().is_some_and(|view| view.dims == dims))?;
-        let (op, neutral) = match (call.op(), call.inputs.len()) {
-            ("Add", 2) | ("Sum", 2..) => (Op::Add, 0.0),
-            ("Mul", 2) => (Op::Scale, 1.0),
-            _ => return None,
+    /// Joins maps along their rows or columns, by swapping those with the channels.
+    fn concat_as_channels(&mut self, signals: &[Signal], axis: usize) -> Option<Signal> {
+        let mut order = [0, 1, 2, 3];
+        order.swap(1, axis);
+        let mut inputs = Vec::new();
+        for signal in signals {
+            let swapped = self.transpose(signal, &order)?;
+            inputs.push(self.laid_out_exactly(&swapped)?);
+        }
+        let layer = self.add(Op::Concat, &inputs)?;
+        Some(Signal { layer, view: Some(View::plain(self.map(layer)?.into()).transposed(&order)?) })
+    }
+
+    /// Trades channels for pixels, or the other way.
+    fn regroup(&mut self, call: &Call<'_>, x: &Signal, dims: &[usize]) -> Option<Signal> {
+        let side = call::size(call.int("blocksize", 1)).ok()?.max(1);
+        let &[batch, channels, height, width] = call.dims(0).ok()? else { return None };
+        let (split, order) = match (call.op(), call.text("mode")) {
+            ("SpaceToDepth", _) => ([batch, channels, height / side, side, width / side, side], [0, 3, 5, 1, 2, 4]),
+            (_, Some("CRD")) => ([batch, dims[1], side, side, height, width], [0, 1, 4, 2, 5, 3]),
+            _ => ([batch, side, side, dims[1], height, width], [0, 3, 4, 1, 5, 2]),
         };
-        if let Some(constant) = call.constants().next() {
-            let changes_nothing =
-                call.inputs.len() == 2 && constant.name.is_none() && constant.single() == Some(neutral);
-            return changes_nothing.then(|| x.clone());
+        if Shape::new(split).elements() != Some(batch * channels * height * width) {
+            return None;
         }
-        if call.signals().map(|signal| (&signal.view, &self.layers[signal.layer].shape)).all_equal() {
-            let layer = self.add(op, &call.signals().map(|signal| signal.layer).collect_vec())?;
-            return Some(Signal { layer, view: x.view.clone() });
-        }
-        let is_same_rank = call.all_dims().ok()?.iter().all(|own| own.len() == dims.len());
-        let (mut inputs, axis) = self.side_by_side(call).filter(|_| is_same_rank)?;
-        // The gate goes second.
-        inputs.sort_by_key(|&input| self.layers[input].shape.size() == [1, 1]);
-        self.add(op, &inputs).and_then(|layer| self.seen(layer, axis, dims))
+        let layer = self.laid_out_exactly(x)?;
+        let view = View::plain(split.into()).transposed(&order)?.reshaped(dims.to_vec());
+        Some(Signal { layer, view: Some(view) })
+    }
+
+    /// PyTorch guards a softplus against overflow by passing large values on, which is what ours does anyway.
+    fn guarded_softplus(&self, call: &Call<'_>) -> Option<Signal> {
+        let [test, x, softplus] = [call.signal(0)?, call.signal(1)?, call.signal(2)?];
+        let [test_layer, softplus_layer] = [test, softplus].map(|signal| &self.layers[signal.layer]);
+        let is_guard = matches!(test_layer.meaning, Some(Meaning::IsLarge))
+            && softplus_layer.op == Op::Activation(Activation::Softplus)
+            && [test_layer, softplus_layer].iter().all(|layer| layer.inputs == [x.layer])
+            && [test, softplus].iter().all(|signal| signal.view == x.view);
+        is_guard.then(|| softplus.clone())
+    }
+
+    /// Whole maps, one after another along a new axis, are stored as their concatenation is.
+    fn stack(&mut self, signals: &[Signal], dims: &[usize]) -> Option<Signal> {
+        let whole = |signal: &Signal| signal.view.as_ref()?.is_plain().then_some(signal.layer);
+        let inputs: Vec<usize> = signals.iter().map(whole).collect::<Option<_>>()?;
+        Some(Signal { layer: self.add(Op::Concat, &inputs)?, view: Some(View::plain(dims.to_vec())) })
     }
 
     fn gather(&mut self, call: &Call<'_>, x: &Signal, dims: &[usize]) -> Option<Signal> {
@@ -340,7 +408,7 @@ impl Lowering<'_> {
             let end = (span.start + span.count * span.step as usize).min(size);
             [-(span.start as isize), end as isize - size as isize]
         };
-        let pad = Pad { channels: [0, 0], size: [crop(rows, height), crop(columns, width)] };
+        let pad = Pad { size: [crop(rows, height), crop(columns, width)], ..Pad::default() };
         if pad != Pad::default() {
             layer = self.add(Op::Pad(pad), &[layer])?;
         }
@@ -350,27 +418,6 @@ impl Lowering<'_> {
         }
         self.seen(layer, axis, dims)
     }
-
-    fn pad(&mut self, call: &Call<'_>, x: &Signal, dims: &[usize]) -> Option<Signal> {
-        let padding = geometry::padding(call).ok()?;
-        if padding.iter().all(|sides| *sides == [0, 0]) {
-            return Some(x.clone());
-        }
-        let is_zeros =
-            call.text("mode").is_none_or(|mode| mode == "constant") && call.number("value", 2, 0.0).ok()? == 0.0;
-        let (input, axis) = self.map_behind(x).filter(|_| is_zeros)?;
-        let [[0, 0], [before @ (0..), after @ (0..)], rows, columns] = in_map_order(&padding, axis, [0, 0]) else {
-            return None;
-        };
-        let pad = Pad { channels: [before as usize, after as usize], size: [rows, columns] };
-        self.add(Op::Pad(pad), &[input]).and_then(|layer| self.seen(layer, axis, dims))
-    }
-}
-
-/// A setting for each axis, as N, C, H and W.
-fn in_map_order<T: Copy>(settings: &[T], channel_axis: usize, missing: T) -> [T; 4] {
-    let order = if channel_axis == 1 { [0, 1, 2, 3] } else { [0, 3, 1, 2] };
-    order.map(|axis| settings.get(axis).copied().unwrap_or(missing))
 }
 
 fn scaled(constant: Constant, by: f64) -> Constant {
@@ -383,7 +430,7 @@ fn weight_and_bias(call: &Call<'_>, weight: Constant, out: usize, beta: f64) -> 
         let bias =
             call.constant(2).filter(|bias| bias.len() == 1 || bias.len() == out && bias.dims.last() == Some(&out))?;
         // An exporter may make up zeros for a layer that has no bias.
-        if !bias.is_made_of_zeros() {
+        if bias.name.is_some() || !bias.is_made_of(0.0) {
             tensors.push(scaled(bias.reshaped(vec![bias.len()]).expanded(vec![out]), beta));
         }
     }

@@ -268,12 +268,11 @@ fn other(call: &Call<'_>, input: &[usize]) -> Result<Vec<usize>> {
 
 fn resize(call: &Call<'_>, dims: &mut [usize]) -> Result<()> {
     ensure!(call.text("keep_aspect_ratio_policy").is_none_or(|policy| policy == "stretch"), Undecided);
-    let axes = call.axes(usize::MAX, dims.len())?.unwrap_or_else(|| (0..dims.len()).collect());
-    let scales = call.numbers("scales", if call.op() == "Upsample" || call.opset < 11 { 1 } else { 2 })?;
-    let sizes: Vec<usize> = match scales.filter(|scales| !scales.is_empty()) {
+    let axes = geometry::resized_axes(call)?;
+    let sizes: Vec<usize> = match &geometry::scales(call)?[..] {
+        [] => call.needed("sizes", 3)?.into_iter().map(call::size).try_collect()?,
         // In single precision, as the runtimes do it.
-        Some(scales) => axes.iter().zip(scales).map(|(&axis, by)| (dims[axis] as f32 * by as f32) as usize).collect(),
-        None => call.needed("sizes", 3)?.into_iter().map(call::size).try_collect()?,
+        scales => scales.iter().map(|&(axis, by)| (dims[axis] as f32 * by as f32) as usize).collect(),
     };
     ensure!(sizes.len() == axes.len(), "it needs a size for each axis");
     for (axis, size) in axes.into_iter().zip(sizes) {

@@ -232,21 +232,11 @@ fn stem(op: &Op) -> String {
     match op {
         Op::Linear(_) => "fc".to_owned(),
         Op::BatchNorm(_) => "bn".to_owned(),
-        Op::MaxPool(_) | Op::AvgPool { .. } | Op::AdaptiveAvgPool(_) => "pool".to_owned(),
-        Op::Input
-        | Op::Conv(_)
-        | Op::LocalResponseNorm(_)
-        | Op::Activation(_)
-        | Op::Flatten
-        | Op::Dropout(_)
-        | Op::StochasticDepth(_)
-        | Op::Add
-        | Op::Concat
-        | Op::Scale
-        | Op::Slice { .. }
-        | Op::Shuffle { .. }
-        | Op::Pad(_)
-        | Op::Opaque(_) => op.kind().replace('.', "_"),
+        Op::SampleNorm(_) => "norm".to_owned(),
+        Op::MaxPool(_) | Op::AvgPool { .. } | Op::BlurPool(_) | Op::AdaptiveAvgPool(_) | Op::AdaptiveMaxPool(_) => {
+            "pool".to_owned()
+        }
+        _ => op.kind().replace('.', "_"),
     }
 }
 

@@ -1,10 +1,13 @@
 //! Index arithmetic. Reshapes and transposes only change a view of a layer's values, so a chain of them can turn out to
 //! be nothing, a shuffle or a flatten.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
+
+use crate::graph::Reshape;
 
 const MAX_RANK: usize = 12;
 /// Leaves room to multiply a count by the size of an element.
@@ -78,7 +81,7 @@ impl View {
         Self::new([(batch, channels * pixels), (pixels, 1), (channels, pixels)], vec![batch, height, width, channels])
     }
 
-    fn new(loops: impl IntoIterator<Item = (usize, usize)>, dims: Vec<usize>) -> Self {
+    pub fn new(loops: impl IntoIterator<Item = (usize, usize)>, dims: Vec<usize>) -> Self {
         let merge = |outer: (usize, usize), inner: (usize, usize)| {
             if outer.1 == inner.0 * inner.1 { Ok((outer.0 * inner.0, inner.1)) } else { Err((outer, inner)) }
         };
@@ -93,8 +96,13 @@ impl View {
         Self { dims, loops: self.loops.clone() }
     }
 
-    /// `None` when an earlier reshape has cut across the loops, which never happens to a plain view.
-    pub fn transposed(&self, order: &[usize]) -> Option<Self> {
+    /// With axes of 1 in front, as broadcasting adds them.
+    pub fn with_rank(&self, rank: usize) -> Self {
+        self.reshaped([vec![1; rank.saturating_sub(self.dims.len())], self.dims.clone()].concat())
+    }
+
+    /// The loops of each axis. `None` when a reshape has cut across the loops, which never happens to a plain view.
+    pub fn loops_by_axis(&self) -> Option<Vec<Vec<(usize, usize)>>> {
         let mut loops = VecDeque::from(self.loops.clone());
         let mut axes = vec![Vec::new(); self.dims.len()];
         for (axis, mut left) in axes.iter_mut().zip(self.dims.iter().copied()) {
@@ -111,8 +119,43 @@ impl View {
                 left /= taken;
             }
         }
+        Some(axes)
+    }
+
+    pub fn transposed(&self, order: &[usize]) -> Option<Self> {
+        let axes = self.loops_by_axis()?;
         let dims = order.iter().map(|&axis| self.dims[axis]).collect();
         Some(Self::new(order.iter().flat_map(|&axis| axes[axis].clone()), dims))
+    }
+
+    /// The same values in the order in which `other`, a view of as many, has its own stored.
+    pub fn stored_like(&self, other: &Self, dims: Vec<usize>) -> Option<Self> {
+        let counts = other.loops.iter().map(|&(count, _)| count).collect();
+        let order = (0..other.loops.len()).sorted_by_key(|&nth| Reverse(other.loops[nth].1)).collect_vec();
+        let is_as_many = self.dims.iter().product::<usize>() == dims.iter().product::<usize>();
+        Some(self.reshaped(counts).transposed(&order).filter(|_| is_as_many)?.reshaped(dims))
+    }
+
+    /// Whether its last axis is the channels of `map`, in their order.
+    pub fn ends_in_channels(&self, [_, channels, height, width]: [usize; 4]) -> bool {
+        let last = self.loops_by_axis().and_then(|mut axes| axes.pop());
+        channels == 1 || last == Some(vec![(channels, height * width)])
+    }
+
+    /// The layer that lays each of `batch` samples out as `shape`, if the view keeps the samples apart.
+    pub fn as_reshape(&self, batch: usize, shape: &[usize]) -> Option<Reshape> {
+        let elements = shape.iter().product();
+        if batch.checked_mul(elements)? != self.dims.iter().product::<usize>() {
+            return None;
+        }
+        let [samples, loops] = <[_; 2]>::try_from(self.reshaped(vec![batch, elements]).loops_by_axis()?).ok()?;
+        if batch > 1 && samples != [(batch, elements)] {
+            return None;
+        }
+        let loops = if loops.len() > 1 { loops } else { vec![] };
+        let stored = loops.iter().sorted_by_key(|&&(_, stride)| Reverse(stride)).collect_vec();
+        let order = loops.iter().map(|own| stored.iter().position(|&other| other == own)).collect::<Option<_>>()?;
+        Some(Reshape { shape: shape.to_vec(), axes: stored.iter().map(|&&(count, _)| count).collect(), order })
     }
 
     /// The stored position of each element, in the view's order.

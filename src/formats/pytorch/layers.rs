@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use crate::graph::{Activation, Graph, NodeId, Op, Window};
+use crate::graph::{Activation, Channelwise, ChannelwiseKind, Graph, Interpolation, LayerScale, NodeId, Op, PadMode};
+use crate::graph::{Reshape, Standardise, Upsampled, Window};
 
 /// One argument of a layer's constructor. It becomes an argument of its block too, if instances differ in it.
 #[derive(Debug, Clone)]
@@ -17,6 +18,8 @@ pub struct Argument {
 pub const CHANNELS: &str = "channels";
 /// The role of an argument that is the layer's class itself.
 pub const ACTIVATION: &str = "activation";
+
+const NONE: &str = "None";
 
 pub fn is_supported(op: &Op) -> bool {
     !matches!(op, Op::Opaque(_))
@@ -74,7 +77,10 @@ pub fn constructor(graph: &Graph, id: NodeId) -> Option<(&'static str, Vec<Argum
                 ..keyword("groups", conv.groups, 1)
             };
             let rest = vec![dilation(&conv.window), groups, keyword("bias", boolean(conv.bias.present), "True")];
-            ("nn.Conv2d", [vec![inputs, outputs], sliding(&node.op, &conv.window, [1, 1]), rest].concat())
+            let mut arguments = [vec![inputs, outputs], sliding(&node.op, &conv.window, [1, 1]), rest].concat();
+            let Some(Standardise { eps, gain }) = conv.standardise else { return Some(("nn.Conv2d", arguments)) };
+            arguments.extend([keyword("gain", float(gain), float(1.0)), keyword("eps", float(eps), float(1e-5))]);
+            ("StandardisedConv2d", arguments)
         }
         Op::Linear(linear) => {
             ("nn.Linear", vec![inputs, outputs, keyword("bias", boolean(linear.bias.present), "True")])
@@ -88,17 +94,47 @@ pub fn constructor(graph: &Graph, id: NodeId) -> Option<(&'static str, Vec<Argum
             let settings = settings.map(|(name, value, default)| keyword(name, float(value), float(default)));
             ("nn.LocalResponseNorm", [positional("size", lrn.size)].into_iter().chain(settings).collect())
         }
-        Op::Activation(activation) => {
-            let class = match activation {
-                Activation::Relu => "ReLU",
-                Activation::Relu6 => "ReLU6",
-                Activation::Tanh => "Tanh",
-                Activation::Sigmoid => "Sigmoid",
-                Activation::Silu => "SiLU",
-                Activation::Hardswish => "Hardswish",
-                Activation::Hardsigmoid => "Hardsigmoid",
+        Op::SampleNorm(norm) => {
+            let LayerScale { has_weight, has_bias, .. } = norm.scale;
+            let eps = keyword("eps", float(norm.eps), float(1e-5));
+            let weight = keyword("weight", boolean(has_weight), "True");
+            let bias = keyword("bias", boolean(has_bias), "True");
+            match norm.groups.map(|groups| positional("groups", groups)) {
+                Some(groups) if has_weight && has_bias => ("nn.GroupNorm", vec![groups, outputs, eps]),
+                Some(groups) => ("PartialGroupNorm", vec![groups, outputs, eps, weight, bias]),
+                None => ("LayerNorm2d", vec![outputs, eps, weight, bias]),
+            }
+        }
+        Op::LayerScale(scale) => {
+            let width = if scale.is_shared { positional("width", 1) } else { outputs };
+            let weight = keyword("weight", boolean(scale.has_weight), "True");
+            let bias = keyword("bias", boolean(scale.has_bias), "False");
+            ("LayerScale", vec![width, keyword("init", float(scale.init), float(1.0)), weight, bias])
+        }
+        Op::Activation(own) => activation(*own),
+        Op::Channelwise(Channelwise { kind, size, spacing }) => {
+            let kind = if *kind == ChannelwiseKind::Max { "amax" } else { kind.name().trim_start_matches("channel_") };
+            let kind = positional("kind", super::string(kind));
+            ("Channelwise", vec![kind, keyword("size", size.unwrap_or(0), 0), keyword("spacing", spacing, 1)])
+        }
+        Op::BlurPool(window) => ("BlurPool", sliding(&node.op, window, [0, 0])),
+        Op::AdaptiveMaxPool(size) => ("nn.AdaptiveMaxPool2d", vec![positional("size", pair(*size))]),
+        Op::Upsample(upsample) => {
+            let (size, scale) = match upsample.size {
+                Upsampled::Times(scale) => (NONE.to_owned(), pair(scale)),
+                Upsampled::To(size) => (pair(size), NONE.to_owned()),
             };
-            ("", vec![positional(ACTIVATION, format!("nn.{class}"))])
+            let (mode, corners) = match upsample.mode {
+                Interpolation::Nearest => (r#""nearest""#, NONE),
+                Interpolation::Bilinear { align_corners } => (r#""bilinear""#, boolean(align_corners)),
+            };
+            let sizes = [keyword("size", size, NONE), keyword("scale_factor", scale, NONE)];
+            let method = [keyword("mode", mode, r#""nearest""#), keyword("align_corners", corners, NONE)];
+            ("nn.Upsample", [sizes, method].concat())
+        }
+        Op::Reshape(Reshape { shape, axes, order }) => {
+            let list = |name, values: &[usize]| keyword(name, format!("{values:?}"), "[]");
+            ("Reshape", vec![positional("shape", format!("{shape:?}")), list("axes", axes), list("order", order)])
         }
         Op::MaxPool(window) => {
             ("nn.MaxPool2d", [sliding(&node.op, window, [0, 0]), vec![dilation(window), ceil_mode(window)]].concat())
@@ -117,8 +153,14 @@ pub fn constructor(graph: &Graph, id: NodeId) -> Option<(&'static str, Vec<Argum
         }
         Op::Pad(pad) => {
             let sides = pad.size.iter().rev().flatten().join(", ");
+            let class = match pad.mode {
+                PadMode::Zeros => "nn.ZeroPad2d",
+                PadMode::Reflect => "nn.ReflectionPad2d",
+                PadMode::Replicate => "nn.ReplicationPad2d",
+                PadMode::Circular => "nn.CircularPad2d",
+            };
             match pad.channels {
-                [0, 0] => ("nn.ZeroPad2d", vec![positional("padding", format!("({sides})"))]),
+                [0, 0] => (class, vec![positional("padding", format!("({sides})"))]),
                 [before, after] => {
                     ("nn.ZeroPad3d", vec![positional("padding", format!("({sides}, {before}, {after})"))])
                 }
@@ -126,6 +168,31 @@ pub fn constructor(graph: &Graph, id: NodeId) -> Option<(&'static str, Vec<Argum
         }
         Op::Input | Op::Add | Op::Concat | Op::Scale | Op::Opaque(_) => return None,
     })
+}
+
+fn activation(activation: Activation) -> (&'static str, Vec<Argument>) {
+    let plain = |class: &str| ("", vec![positional(ACTIVATION, format!("nn.{class}"))]);
+    let bound = |name, value: f64| keyword(name, if value.is_finite() { float(value) } else { NONE.to_owned() }, NONE);
+    match activation {
+        Activation::Relu => plain("ReLU"),
+        Activation::Relu6 => plain("ReLU6"),
+        Activation::Tanh => plain("Tanh"),
+        Activation::Sigmoid => plain("Sigmoid"),
+        Activation::Silu => plain("SiLU"),
+        Activation::Hardswish => plain("Hardswish"),
+        Activation::Hardsigmoid => plain("Hardsigmoid"),
+        Activation::Gelu => plain("GELU"),
+        Activation::Mish => plain("Mish"),
+        Activation::Softplus => plain("Softplus"),
+        Activation::GeluTanh => ("nn.GELU", vec![keyword("approximate", r#""tanh""#, "")]),
+        Activation::LeakyRelu { slope } => ("nn.LeakyReLU", vec![positional("slope", float(slope))]),
+        Activation::Elu { alpha } => ("nn.ELU", vec![keyword("alpha", float(alpha), float(1.0))]),
+        Activation::Clamp { min, max } => ("Clamp", vec![bound("min", min), bound("max", max)]),
+        Activation::Rescale { scale, shift } => {
+            ("Rescale", vec![keyword("scale", float(scale), float(1.0)), keyword("shift", float(shift), float(0.0))])
+        }
+        Activation::Power { exponent } => ("Power", vec![positional("exponent", float(exponent))]),
+    }
 }
 
 /// Whether a node is more than a call of its module on its one input.
@@ -157,20 +224,6 @@ pub fn call(graph: &Graph, id: NodeId, module: &str, inputs: &[String]) -> Strin
         Op::AvgPool { count_include_pad: false, .. } if padded_by_hand(&node.op).is_some() => {
             format!("{} / {}", apply(x, ""), apply(&format!("torch.ones_like({x})"), ""))
         }
-        Op::Input
-        | Op::Conv(_)
-        | Op::Linear(_)
-        | Op::BatchNorm(_)
-        | Op::LocalResponseNorm(_)
-        | Op::Activation(_)
-        | Op::AvgPool { .. }
-        | Op::AdaptiveAvgPool(_)
-        | Op::Flatten
-        | Op::Dropout(_)
-        | Op::StochasticDepth(_)
-        | Op::Slice { .. }
-        | Op::Shuffle { .. }
-        | Op::Pad(_)
-        | Op::Opaque(_) => apply(x, ""),
+        _ => apply(x, ""),
     }
 }

@@ -7,64 +7,37 @@ mod render;
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use crate::graph::{Graph, Init, Op, Tie};
+use crate::graph::{Class, Graph, Init, Op, Tie};
 use crate::text;
 
-const HELPERS: [(&str, &str); 3] = [
-    (
-        "ChannelShuffle",
-        r#"class ChannelShuffle(nn.Module):
-    """Deals the channels of each group out to all the groups."""
+const HELPERS: &str = include_str!("helpers.py");
 
-    def __init__(self, groups: int) -> None:
-        super().__init__()
-        self.groups = groups
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.unflatten(1, (self.groups, -1)).transpose(1, 2).flatten(1, 2)
-"#,
-    ),
-    (
-        "ChannelSlice",
-        r#"class ChannelSlice(nn.Module):
-    """Keeps the channels from start up to stop."""
-
-    def __init__(self, start: int, stop: int) -> None:
-        super().__init__()
-        self.start, self.stop = start, stop
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x[:, self.start : self.stop]
-"#,
-    ),
-    (
-        "StochasticDepth",
-        r#"class StochasticDepth(nn.Module):
-    """While training, drops each sample's whole branch with probability p."""
-
-    def __init__(self, p: float) -> None:
-        super().__init__()
-        self.p = p
-
-    def forward(self, x: Tensor) -> Tensor:
-        mask = x.new_ones(x.shape[0], *[1] * (x.dim() - 1))
-        return x * nn.functional.dropout(mask, self.p, self.training)
-"#,
-    ),
-];
+/// The source of the helper classes that `code` uses, each after the one that it extends.
+fn helpers_for(code: &str) -> Vec<String> {
+    let mut used: Vec<String> = Vec::new();
+    for class in HELPERS.split("\n\n\nclass ").skip(1).collect_vec().into_iter().rev() {
+        let name = class.split('(').next().unwrap_or_default();
+        let is_called = code.match_indices(&format!("{name}(")).any(|(at, _)| code[..at].ends_with([' ', '(', '=']));
+        if is_called || used.iter().any(|other| other.contains(&format!("({name}):"))) {
+            used.insert(0, format!("class {}\n", class.trim_end()));
+        }
+    }
+    used
+}
 
 pub fn source(graph: &Graph, title: &str, about: &str) -> Result<String> {
     if let Some(node) = graph.nodes.iter().find(|node| !layers::is_supported(&node.op)) {
         bail!("{} is a {}, which has no PyTorch export", node.path, text::plain(node.op.kind()));
     }
     let classes = render::classes(&modules::Library::of(graph), &initialisation(graph));
-    let helpers = HELPERS.iter().filter(|(name, _)| classes.contains(&format!("{name}("))).map(|(_, code)| *code);
+    let code = helpers_for(&classes).into_iter().chain([classes]).join("\n\n");
     let imports = [
+        ("math.", "import math\n"),
         ("OrderedDict(", "from collections import OrderedDict\n\n"),
         ("torch.", "import torch\n"),
         ("", "from torch import Tensor, nn\n"),
     ];
-    let imports: String = imports.iter().filter(|(used, _)| classes.contains(used)).map(|(_, line)| *line).collect();
+    let imports: String = imports.iter().filter(|(used, _)| code.contains(used)).map(|(_, line)| *line).collect();
     let params = text::commas(graph.total().params);
     let macs = text::commas(graph.total().macs);
     let facts = format!(
@@ -78,7 +51,7 @@ pub fn source(graph: &Graph, title: &str, about: &str) -> Result<String> {
         "\"\"\"{}\n\"\"\"\n\n{imports}",
         paragraphs.iter().filter(|paragraph| !paragraph.is_empty()).join("\n\n")
     );
-    Ok([heading.as_str()].into_iter().chain(helpers).chain([classes.as_str()]).join("\n\n"))
+    Ok(format!("{heading}\n\n{code}"))
 }
 
 /// Wrapped first, since a line must not end inside an escape.
@@ -103,7 +76,7 @@ fn initialisation(graph: &Graph) -> Vec<String> {
         let init = node.op.as_conv().map(|conv| conv.init);
         if init == Some(Init::He) {
             he.push(node.path.as_str());
-        } else if init == Some(Init::Zero) || matches!(node.op, Op::BatchNorm(norm) if norm.starts_at_zero) {
+        } else if init == Some(Init::Zero) || (node.op.class() == Class::Norm && node.op.first_scale() == Some(0.0)) {
             zeroed.push(node.path.as_str());
         }
         is_usual &= !matches!((&node.op, init), (Op::Conv(_), Some(Init::Uniform)) | (Op::Linear(_), Some(Init::He)));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::graph::{Graph, Item, NodeId, Op, ROOT, ScopeId, ScopeKind};
+use crate::graph::{Class, Graph, Item, NodeId, Op, ROOT, ScopeId, ScopeKind};
 use crate::report::layers::{is_depthwise, is_minor};
 
 /// What a layer or a block is built around. It chooses the colour.
@@ -30,8 +30,7 @@ pub struct Part {
 
 /// Whether a layer is only a note on the one before, as a norm or an activation is.
 pub fn is_note(op: &Op) -> bool {
-    is_minor(op)
-        || matches!(op, Op::Flatten | Op::Dropout(_) | Op::StochasticDepth(_) | Op::Pad(_) | Op::LocalResponseNorm(_))
+    is_minor(op) || op.class() == Class::Dropout || matches!(op, Op::Flatten | Op::Pad(_) | Op::LocalResponseNorm(_))
 }
 
 impl Motif {
@@ -49,7 +48,7 @@ impl Motif {
             Op::Linear(_) => Self::Linear,
             _ if is_depthwise(graph, id) => Self::Depthwise,
             op if op.is_weighted() => Self::Conv,
-            op if op.window().is_some() || matches!(op, Op::AdaptiveAvgPool(_)) => Self::Pool,
+            op if op.class() == Class::Pool => Self::Pool,
             _ => Self::Other,
         }
     }

@@ -96,7 +96,7 @@ template <class T, int COUNT, class Combine> INLINE void block_reduce(T (&values
     }
 }
 
-// A kernel may call it once.
+// A kernel may call it once for each COUNT.
 template <class T, int COUNT> INLINE void block_sum(T (&values)[COUNT]) {
     block_reduce(values, [](T first, T second) { return first + second; });
 }

@@ -141,8 +141,8 @@ KERNEL_FOR(3, pointwise_backward, Map x, Map y, Map dy, Map dx, int add, Activat
         EACH(i, 4) loaded.gradient[i] = slopes[i] == 0.0f ? 0.0f : loaded.gradient[i] * slopes[i];
         return loaded.gradient;
     };
-    // A batch norm with no shortcut is the only reader of `dy`, and works the slope out again rather than store it.
-    const bool stores_slope = activation != IDENTITY && (y.data || !saved);
+    // A scale with no shortcut is the only reader of `dy`, and works the slope out again rather than store it.
+    const bool stores_slope = activation.function != IDENTITY && (y.data || !gammas);
 
     float sums[2] = {};
     if (stage != FINISH) {
@@ -157,9 +157,9 @@ KERNEL_FOR(3, pointwise_backward, Map x, Map y, Map dy, Map dx, int add, Activat
             });
         });
     }
-    if (!betas || !complete(sums, stage, slices)) return;
+    if ((!betas && !gammas) || !complete(sums, stage, slices)) return;
     if (leads_channel()) {
-        dbeta[channel] = sums[0];
+        if (betas) dbeta[channel] = sums[0];
         if (gammas) dgamma[channel] = sums[1] * inverse;
     }
     if (!dx.data) return;
@@ -170,7 +170,7 @@ KERNEL_FOR(3, pointwise_backward, Map x, Map y, Map dy, Map dx, int add, Activat
     const auto load = [&](unsigned offset) {
         return Loaded{x.data[offset], add ? dx.data[offset] : Quad{}, dy.data[offset]};
     };
-    with_activation(stores_slope ? IDENTITY : activation, [&](auto function) {
+    with_activation(stores_slope ? Activation{} : activation, [&](auto function) {
         each_own_quad<Order::Applying>(dy, load, [&](unsigned offset, int quad, Loaded loaded) {
             Quad gradient = stores_slope ? loaded.gradient : through(function, loaded);
             EACH(i, 4) gradient[i] = fmaf(gradient[i], affine.scale, fmaf(loaded.x[i] - mean, slope, shift));

@@ -2,8 +2,11 @@
 
 // Along one axis, a position that is read, with what an average divides by.
 struct Link {
-    int divisor, source;
+    float divisor;
+    int source;
 };
+
+INLINE Link link_at(const int *words) { return *reinterpret_cast<const Link *>(words); }
 
 // Calls `visit` with each position that is read for a position of `to`, and what an average divides it by. The table
 // holds where each line's links start and end, the same for each column, and then the links.
@@ -11,11 +14,11 @@ template <class Visit> INLINE void each_link(const int *table, Map to, Position 
     const int *columns = table + to.height + 1;
     const int bottom = table[at.y + 1], left = columns[at.x], right = columns[at.x + 1];
     for (int down = table[at.y]; down < bottom; down += 2) {
-        const Link vertical = {table[down], table[down + 1]};
+        const Link vertical = link_at(table + down);
         for (int across = left; across < right; across += 2) {
-            const Link horizontal = {table[across], table[across + 1]};
+            const Link horizontal = link_at(table + across);
             const Position source = {vertical.source, horizontal.source, at.channel, at.quad};
-            visit(source, float(vertical.divisor) * horizontal.divisor);
+            visit(source, vertical.divisor * horizontal.divisor);
         }
     }
 }
@@ -54,7 +57,7 @@ KERNEL(max_pool_backward, Map dy, Map dx, int add, Map winners, const int *links
     dx.put(at, total, add);
 }
 
-// An average pool is linear, so its backward pass is the same sum over the transposed links.
+// All but a max pool are linear, so their backward pass is the same sum over the transposed links.
 KERNEL(average_pool, Map from, Map to, int add, const int *links) {
     await_inputs();
     const Position at = to.own();
