@@ -196,6 +196,10 @@ impl WeightsFile {
         self.tensors.keys().cloned()
     }
 
+    pub fn shapes(&self) -> impl Iterator<Item = (&str, &[usize])> {
+        self.tensors.iter().map(|(name, tensor)| (name.as_str(), &tensor.shape[..]))
+    }
+
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
         Some(&self.tensors.get(name)?.shape)
     }

@@ -80,7 +80,8 @@ impl Model {
 
     /// Whether a change to the file that `other` was read from is a change to this model's.
     pub fn shares_file_with(&self, other: &Self) -> bool {
-        self.file.is_some() && self.file == other.file
+        let is_same_code = self.is_from_code() && self.location == other.location;
+        is_same_code || self.file.is_some() && self.file == other.file
     }
 
     /// Whether `path` is the preset file that it was read from.

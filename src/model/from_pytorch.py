@@ -12,6 +12,7 @@ import io
 import json
 import os
 import sys
+import sysconfig
 import traceback
 import types
 import warnings
@@ -210,21 +211,22 @@ def field(number: int, payload: bytes) -> bytes:
     return bytes([*head, length]) + payload
 
 
+def is_users(file: str) -> bool:
+    """Whether it is a file of neither Python, nor a library, nor this script."""
+    foreign = [Path(sysconfig.get_path("stdlib")), Path(__file__).parent, Path("/proc"), Path("/sys")]
+    is_foreign = "-packages/" in file or any(folder in Path(file).parents for folder in foreign)
+    return not is_foreign and os.path.isfile(file) and not file.endswith(".pyc")
+
+
 def sources() -> dict[str, list[str]]:
     """The user's own files that were read, and those that tell the libraries' versions."""
-    files = opened | {
-        vars(module).get("__file__") or "" for module in list(sys.modules.values()) if inspect.ismodule(module)
-    }
-    homes = (os.path.dirname(request["file"]), os.getcwd()) if request["file"] else ()
-    installed = (sys.prefix, sys.base_prefix, os.path.dirname(request["output"]), "/proc", "/sys", "/dev")
-    own = []
-    for file in files:
-        is_near = file.endswith(".py") or any(Path(home) in Path(file).parents for home in homes)
-        is_installed = "-packages/" in file or any(Path(folder) in Path(file).parents for folder in installed)
-        if homes and is_near and not is_installed and os.path.isfile(file) and not file.endswith(".pyc"):
-            own.append(file)
+    own = set()
+    if request["file"]:
+        homes = [Path(request["file"]).parent, Path.cwd()]
+        own = {file for file in opened if any(home in Path(file).parents for home in homes)}
+        own |= {vars(module).get("__file__") or "" for module in list(sys.modules.values()) if inspect.ismodule(module)}
     versions = [sys.modules.get(f"{library}.version") for library in ["torch", "torchvision", "timm"]]
-    return {"own": sorted(own), "libraries": [module.__file__ for module in versions if module and module.__file__]}
+    return {"own": sorted(filter(is_users, own)), "libraries": [module.__file__ for module in versions if module and module.__file__]}
 
 
 def main() -> None:
@@ -262,8 +264,7 @@ try:
 except Misfit as misfit:
     report(error=str(misfit))
 except (Exception, SystemExit) as error:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
     # The user's own lines tell more than a library's, however deep those go.
-    frames = [frame for frame in frames if "-packages/" not in frame.filename and frame.filename[0] != "<"]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
     lines = traceback.format_list(frames[-4:]) + traceback.format_exception_only(type(error), error)
     report(error="".join(lines)[:3000].rstrip())

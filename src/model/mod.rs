@@ -93,8 +93,8 @@ pub struct Model {
     onnx_weights: Option<Arc<Import>>,
     pub record: Option<WeightsRecord>,
     own_data: Option<DataSource>,
-    /// Its weights were trained elsewhere, or began as such.
-    is_pretrained: bool,
+    /// `None` unless its weights are pretrained.
+    fine_tuning_rate: Option<f64>,
     /// What weights from elsewhere score, where that is not what the preset does.
     classes_of_weights: Option<usize>,
     provenance: Option<Provenance>,
@@ -143,7 +143,7 @@ impl Model {
             onnx_weights: None,
             record: None,
             own_data: None,
-            is_pretrained: false,
+            fine_tuning_rate: None,
             classes_of_weights: None,
             provenance: None,
             published: None,
@@ -233,6 +233,14 @@ impl Model {
             None => self.record.is_none(),
         };
         is_new.then_some(head)
+    }
+
+    /// The name and the shape of each stored tensor.
+    pub fn stored_shapes(&self) -> Vec<(&str, &[usize])> {
+        match &self.weights {
+            Some(file) => file.shapes().collect(),
+            None => self.readable_onnx_weights().into_iter().flat_map(Import::shapes).collect(),
+        }
     }
 
     /// Of the weights that its code gave it, the share that was only drawn at random.

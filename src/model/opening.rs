@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::python::{self, Code, METADATA_KEY, PRETRAINED, Place};
-use super::{Model, Source, WeightsRecord, checkpoints, imported, tuning};
+use super::{Model, Source, WeightsRecord, checkpoints, imported};
 use crate::formats::onnx::{Import, is_onnx};
 use crate::formats::weights::WeightsFile;
 use crate::preset::{self, Choices, Preset};
@@ -153,12 +153,10 @@ impl Model {
         }
         let mut file = WeightsFile::open(path)?;
         let record = WeightsRecord::read(file.record(), path)?;
-        if record.is_none() {
-            if let Some(Ok(own)) = self.preset().map(|preset| preset.build(&Choices::default())) {
-                self.classes_of_weights = checkpoints::adapt(&mut file, &own.graph);
-            }
-            let names: Vec<String> = file.names().collect();
-            self.is_pretrained = tuning::look_trained(&names, |name| Some(file.tensor(name).ok()?.values));
+        if record.is_none()
+            && let Some(Ok(own)) = self.preset().map(|preset| preset.build(&Choices::default()))
+        {
+            self.classes_of_weights = checkpoints::adapt(&mut file, &own.graph);
         }
         Ok(Self { weights: Some(Arc::new(file)), ..self }.with_record(record))
     }
@@ -166,15 +164,13 @@ impl Model {
     fn with_onnx_weights(mut self, import: Arc<Import>) -> Result<Self> {
         let record = WeightsRecord::read(import.record(), &import.path)?;
         self.published = import.metadata(METADATA_KEY).and_then(|text| serde_json::from_str(text).ok());
-        if record.is_none() && import.absence().is_none() && !self.is_mostly_random() {
-            let names: Vec<String> = import.shapes().map(|(name, _)| name.to_owned()).collect();
-            self.is_pretrained = tuning::look_trained(&names, |name| import.values(name));
-        }
         Ok(Self { onnx_weights: Some(import), ..self }.with_record(record))
     }
 
-    fn with_record(mut self, record: Option<WeightsRecord>) -> Self {
-        self.is_pretrained |= record.as_ref().is_some_and(|record| record.is_fine_tuned);
-        Self { own_data: record.as_ref().and_then(WeightsRecord::existing_data), record, ..self }
+    pub fn with_record(mut self, record: Option<WeightsRecord>) -> Self {
+        self.own_data = record.as_ref().and_then(WeightsRecord::existing_data);
+        self.record = record;
+        self.fine_tuning_rate = self.find_fine_tuning_rate();
+        self
     }
 }

@@ -162,7 +162,10 @@ impl fmt::Display for Preparation {
 impl Model {
     /// What the stored weights expect, if there are any and they still read the input.
     fn preparation_of_weights(&self, channels: usize) -> Option<Preparation> {
-        self.weights_path().filter(|_| !self.is_mostly_random())?;
+        // A run whose first weights have gone still has its checkpoint's record.
+        if self.record.is_none() && (self.weights_path().is_none() || self.is_mostly_random()) {
+            return None;
+        }
         let import = self.readable_onnx_weights();
         if import.and_then(|import| import.own_graph()).is_some_and(|own| own.input().channels() != channels) {
             return None;

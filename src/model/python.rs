@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
@@ -152,6 +154,10 @@ impl Code {
         input: Option<[usize; 3]>,
         say: &dyn Fn(&str),
     ) -> Result<Entry> {
+        // One at a time, so that of a file's quick saves the latest is also the last to arrive.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let began = SystemTime::now();
         let (library, file) = match &self.place {
             Place::Library(library) => (Some(*library), None),
             Place::File(path) => (None, Some(std::path::absolute(path)?)),
@@ -190,6 +196,12 @@ impl Code {
         request["output"] = json!(output.to_string_lossy());
         request["checkpoint"] = json!(checkpoint.map(|_| tensors.to_string_lossy()));
         let (own, libraries) = self.run(&python, &request.to_string(), scratch.path(), say)?;
+        // A file that was saved meanwhile may have been read as it was before, so no later request may find the result.
+        let is_newer =
+            |path: &PathBuf| path.metadata().and_then(|found| found.modified()).is_ok_and(|time| time > began);
+        if own.iter().any(is_newer) {
+            key = key.text(&output.to_string_lossy());
+        }
         cache.store(key, &output, own, libraries)
     }
 

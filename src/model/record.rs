@@ -62,7 +62,7 @@ impl WeightsRecord {
             float_bounds: preparation.float_bounds,
             class_names,
             data: data.map(|data| data.absolute()),
-            is_fine_tuned: model.is_pretrained,
+            is_fine_tuned: model.is_pretrained(),
         }
     }
 

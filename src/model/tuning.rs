@@ -1,42 +1,87 @@
 //! Fine-tuning: which weights count as pretrained, the recipe that suits them, and what stays frozen.
 
 use anyhow::{Error, Result, ensure};
+use itertools::Itertools;
 
-use super::{Network, RunSpec};
-use crate::graph::{Frozen, Role};
+use super::{Model, Network, RunSpec};
+use crate::graph::{Frozen, OPTIMIZER_PREFIX, Role};
 use crate::run::{Length, Optimizer, Schedule, Settings};
 
-/// Whether stored tensors look trained. Running means start at zero, and so do most libraries' biases.
-pub(super) fn look_trained(names: &[String], values: impl Fn(&str) -> Option<Vec<f32>>) -> bool {
-    let with_role = |role: Role| names.iter().filter(|name| name.ends_with(role.name())).collect::<Vec<_>>();
-    let mut telling = with_role(Role::RunningMean);
-    // A lone norm may be no more than the input's scaling.
-    if telling.len() < 2 {
-        telling = with_role(Role::Bias);
-        telling.pop();
-    }
-    let has_moved = |name: &&String| values(name).is_none_or(|values| values.iter().any(|&value| value != 0.0));
-    telling.is_empty() || telling.iter().any(has_moved)
-}
+/// A few small layers tell the size of the weights, with no need to read the whole file.
+const SAMPLED_LAYERS: usize = 9;
+const SMALL_LAYER: usize = 600_000;
+/// Adam moves each weight by about its rate, which should be this share of a typical one.
+const STEP_SHARE: f64 = 0.01;
+const RATES: [f64; 6] = [0.00002, 0.00005, 0.0001, 0.0002, 0.0005, 0.001];
 
-/// Adam moves every weight by about the rate, and larger networks have smaller weights.
-fn adam_rate(params: u64) -> f64 {
-    match params {
-        ..1_000_000 => 0.001,
-        1_000_000..20_000_000 => 0.0003,
-        _ => 0.0001,
+impl Model {
+    fn stored_values(&self, name: &str) -> Option<Vec<f32>> {
+        match &self.weights {
+            Some(file) => file.tensor(name).ok().map(|tensor| tensor.values),
+            None => self.readable_onnx_weights()?.values(name),
+        }
+    }
+
+    /// Running means start at zero, and so do most libraries' biases.
+    fn weights_look_trained(&self) -> bool {
+        let stored = self.stored_shapes();
+        let with_role =
+            |role: Role| stored.iter().map(|&(name, _)| name).filter(move |name| name.ends_with(role.name()));
+        let mut telling = with_role(Role::RunningMean).collect_vec();
+        // A lone norm may be no more than the input's scaling.
+        if telling.len() < 2 {
+            telling = with_role(Role::Bias).collect();
+            telling.pop();
+        }
+        let has_moved =
+            |name: &&str| self.stored_values(name).is_none_or(|values| values.iter().any(|&value| value != 0.0));
+        !stored.is_empty() && (telling.is_empty() || telling.iter().any(has_moved))
+    }
+
+    /// The root mean square of a typical layer's weights. Training recipes leave it anywhere from 0.01 to 0.3.
+    fn size_of_weights(&self) -> Option<f64> {
+        let mut layers = self.stored_shapes();
+        layers.retain(|(name, shape)| {
+            shape.len() > 1 && shape.iter().product::<usize>() <= SMALL_LAYER && !name.starts_with(OPTIMIZER_PREFIX)
+        });
+        let mut sizes = Vec::new();
+        for (name, _) in layers.iter().sorted().step_by(layers.len().div_ceil(SAMPLED_LAYERS).max(1)) {
+            let values = self.stored_values(name)?;
+            let squares: f64 = values.iter().map(|&value| f64::from(value).powi(2)).sum();
+            sizes.push((squares / values.len() as f64).sqrt());
+        }
+        sizes.sort_by(f64::total_cmp);
+        sizes.get(sizes.len() / 2).copied()
+    }
+
+    /// Adam's rate for its weights, if they were trained elsewhere or began as such.
+    pub(super) fn find_fine_tuning_rate(&self) -> Option<f64> {
+        let is_pretrained = match &self.record {
+            Some(record) => record.is_fine_tuned,
+            None => !self.is_mostly_random() && self.weights_look_trained(),
+        };
+        if !is_pretrained {
+            return None;
+        }
+        let wanted = STEP_SHARE * self.size_of_weights().unwrap_or(0.01);
+        let distance = |rate: &f64| (rate / wanted).ln().abs();
+        RATES.into_iter().min_by(|first, second| distance(first).total_cmp(&distance(second)))
+    }
+
+    pub fn is_pretrained(&self) -> bool {
+        self.fine_tuning_rate.is_some()
     }
 }
 
 /// Small steps, so that the features survive, unless only the last layer is `asked` to learn.
-fn recipe(network: &Network, asked: &Settings) -> Settings {
+fn recipe(network: &Network, adam_rate: f64, asked: &Settings) -> Settings {
     let graph = &network.graph;
     let is_head_alone = graph.frozen(&asked.freeze).is_ok_and(|frozen| graph.trained_taps(&frozen).len() == 1);
     let is_sgd = asked.optimizer == Optimizer::Sgd;
     let lr = match (is_head_alone, is_sgd) {
         (true, _) => 0.01,
         (false, true) => 0.003,
-        (false, false) => adam_rate(graph.total().params),
+        (false, false) => adam_rate,
     };
     Settings {
         data: network.recipe.data.clone(),
@@ -52,17 +97,14 @@ fn recipe(network: &Network, asked: &Settings) -> Settings {
 }
 
 impl RunSpec {
-    /// Whether the recipe for pretrained weights takes the place of the preset's. One that the user wrote stays.
-    pub fn fine_tunes(&self) -> bool {
-        self.model.is_pretrained && !self.model.preset().is_some_and(|preset| preset.has_users_recipe())
-    }
-
+    /// Pretrained weights bring a recipe in place of the preset's, unless the user wrote that.
     pub fn settings_for(&self, network: &Network) -> Settings {
-        if !self.fine_tunes() {
-            return network.recipe.clone().with(&self.settings);
-        }
-        let asked = Settings::default().with(&self.settings);
-        recipe(network, &asked).with(&self.settings)
+        let has_users_recipe = self.model.preset().is_some_and(|preset| preset.has_users_recipe());
+        let recipe = match self.model.fine_tuning_rate.filter(|_| !has_users_recipe) {
+            Some(rate) => recipe(network, rate, &Settings::default().with(&self.settings)),
+            None => network.recipe.clone(),
+        };
+        recipe.with(&self.settings)
     }
 }
 

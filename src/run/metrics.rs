@@ -45,6 +45,9 @@ pub struct Header {
     pub layers: Vec<String>,
     /// Whether training moves any running statistics.
     pub has_batch_norm: bool,
+    /// It starts from weights that were trained elsewhere.
+    #[serde(default)]
+    pub is_pretrained: bool,
     /// For a search, its nodes and its operations.
     pub search: Option<(usize, Vec<String>)>,
 }

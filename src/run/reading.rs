@@ -154,6 +154,10 @@ impl Run {
         let start = history.first()?;
         let symptom = self.symptom();
         let mut causes = self.signal_faults(&history);
+        // Long training leaves each layer at a scale of its own, which is no fault unless the run fails.
+        if self.header.is_pretrained && !symptom.as_ref().is_some_and(|symptom| is_failure_to_learn(symptom.fault)) {
+            causes.clear();
+        }
         // A network that starts with a broken signal fails at any rate, and its updates are large or small for that.
         if let Some(symptom) = symptom.as_ref().filter(|_| start.cause().is_none()) {
             causes.splice(..0, self.rate_fault(symptom.fault));

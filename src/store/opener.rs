@@ -80,9 +80,9 @@ impl Opener {
         let model = match opened {
             Err(_) if *has_checkpoint && origin.weights != WeightsSource::Seed => {
                 // The first weights have gone, so the checkpoint says how they numbered and scaled the data.
-                let mut model = Origin { weights: WeightsSource::Seed, ..origin.clone() }.open()?;
-                model.record = WeightsRecord::read(WeightsFile::open(&checkpoint)?.record(), &checkpoint)?;
-                return Ok(Arc::new(model));
+                let model = Origin { weights: WeightsSource::Seed, ..origin.clone() }.open()?;
+                let record = WeightsRecord::read(WeightsFile::open(&checkpoint)?.record(), &checkpoint)?;
+                return Ok(Arc::new(model.with_record(record)));
             }
             opened => Arc::new(opened?),
         };

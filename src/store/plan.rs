@@ -15,7 +15,7 @@ use super::manifest::VERSION;
 use super::{LOCK, MANIFEST, Manifest, Owner, PRESET, find_runs};
 use crate::digest::Digest;
 use crate::disk;
-use crate::model::{ModelSource, Resolved};
+use crate::model::{ModelSource, Origin, Resolved, WeightsSource};
 use crate::run::{self, Status};
 
 const PLAN_PREFIX: &str = "cnn-tui-plan-";
@@ -90,13 +90,31 @@ impl Root {
             let Resolved { spec, network, .. } = member.run;
             let preset = presets.entry(Arc::as_ptr(&network.graph));
             let preset = preset.or_insert_with(|| spec.model.to_yaml(&network.choices).ok().map(Arc::from)).clone();
-            plan.push(Planned { folder, manifest: describe(member, preset.as_deref(), &owner)?, preset });
+            let mut manifest = describe(member, preset.as_deref(), &owner)?;
+            if preset.is_none() && spec.model.is_from_code() {
+                self.take_in(&mut manifest.model)?;
+            }
+            plan.push(Planned { folder, manifest, preset });
         }
         fs::create_dir_all(&self.path).with_context(|| cannot_make(&self.path))?;
         disk::write_json(&self.path.join(format!("{PLAN_PREFIX}{}.json", self.planned + 1)), &plan)?;
         self.planned += members.len();
         self.lock = None;
         Ok(plan.iter().map(|planned| self.path.join(&planned.folder).components().collect()).collect())
+    }
+
+    /// Copies a model's file out of the cache, which may drop it while a run still needs its layers.
+    fn take_in(&self, origin: &mut Origin) -> Result<()> {
+        let ModelSource::File(cached) = &mut origin.layers else { return Ok(()) };
+        let copy = std::path::absolute(self.path.join(cached.file_name().unwrap_or_default()))?;
+        if !copy.exists() {
+            disk::copy_file(cached, &copy)?;
+        }
+        if origin.weights.path() == Some(cached) {
+            origin.weights = WeightsSource::File(copy.clone());
+        }
+        *cached = copy;
+        Ok(())
     }
 
     fn names(&self, members: &[NewRun<'_>]) -> Vec<PathBuf> {

@@ -8,7 +8,7 @@ use crc32c::{crc32c, crc32c_append};
 use super::DataCache;
 use crate::data::{self, Channels, Dataset, FloatRange, Pixels, Preprocessing, Split};
 use crate::engine::{self, Images, Setup};
-use crate::graph::INPUT;
+use crate::graph::{INPUT, TensorSpec};
 use crate::memory::available_memory;
 use crate::model::{DataShape, Model, Network, PixelStatistics, Preparation, Resolved, RunSpec, Use, WeightsRecord};
 use crate::progress::Progress;
@@ -239,6 +239,14 @@ impl Job {
         }
         if self.preparation.float_bounds.is_none() {
             notes.extend(self.preparation.assumption());
+        }
+        let graph = &self.network.graph;
+        let frozen = self.network.frozen(&self.settings).unwrap_or_default();
+        let stored = self.model.stored_shapes();
+        let is_random = |spec: &&TensorSpec| !stored.iter().any(|(name, _)| *name == spec.name);
+        if let Some(spec) = graph.tensors().iter().filter(|spec| frozen.contains(spec.node)).find(is_random) {
+            notes
+                .push(format!("{} has no stored weights, so it is frozen at random ones", graph.nodes[spec.node].path));
         }
         notes.extend(self.model.class_mismatch(&self.data.name, &self.data.classes));
         notes.extend(self.network.notes.iter().chain(&self.data.notes).cloned());

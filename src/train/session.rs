@@ -130,6 +130,7 @@ impl Session {
             chance_loss: Some(self.chance_loss()),
             device: self.engine.describe(),
             val_images: self.search.is_none().then(|| self.job.data.validation.len()),
+            is_pretrained: self.job.model.is_pretrained(),
             epoch_steps: Some(self.job.epoch_steps()),
             layers: graph.trained_taps(&self.frozen).iter().map(|tap| graph.nodes[tap.layer].path.clone()).collect(),
             search: self.job.network.space.clone().map(|space| (space.nodes, space.operations)),

@@ -51,10 +51,7 @@ pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
         let room = usize::from(inner.width).saturating_sub(figures.trim_start().width() + 1);
         let style = if row.is_open == Some(false) { PLAIN } else { FAINT };
         put(Line::styled(figures.trim_start(), style).right_aligned(), inner, nth, buffer);
-        let mark = frozen_mark(state.graph(), &frozen, row);
-        let mut label = label(state, row, room.saturating_sub(mark.width()), has_shapes);
-        label.push_span(mark);
-        put(label, inner, nth, buffer);
+        put(label(state, row, room, has_shapes, frozen_mark(state.graph(), &frozen, row)), inner, nth, buffer);
     }
     if let Some(marked) = state.marked() {
         for (nth, row) in outline.rows[shown.clone()].iter().enumerate() {
@@ -79,7 +76,7 @@ fn frozen_mark(graph: &Graph, frozen: &Frozen, row: &Row) -> Span<'static> {
     Span::styled(mark, PLAIN.fg(Color::LightCyan))
 }
 
-fn label(state: &State, row: &Row, width: usize, has_shapes: bool) -> Line<'static> {
+fn label(state: &State, row: &Row, width: usize, has_shapes: bool, mark: Span<'static>) -> Line<'static> {
     let graph = state.graph();
     let mut name = Span::styled(String::new(), BOLD);
     let mut kind = Span::styled(String::new(), FAINT);
@@ -107,11 +104,12 @@ fn label(state: &State, row: &Row, width: usize, has_shapes: bool) -> Line<'stat
     }
     // Deep in a tree, the rails nearest the row matter most.
     let rails = clip_start(&row.rails, width.saturating_sub(12).max(width / 3));
+    let width = width.saturating_sub(mark.width());
     name.content = clip(&name.content, width.saturating_sub(rails.width())).into();
     let room = width.saturating_sub(rails.width() + name.width() + 1);
     let has_room = kind.width() <= room || room >= 8;
     kind.content = if has_room { format!(" {}", clip(&kind.content, room)).into() } else { "".into() };
-    Line::from(vec![Span::styled(rails, RAIL), name, kind])
+    Line::from(vec![Span::styled(rails, RAIL), name, mark, kind])
 }
 
 /// An open block has no figures, since its rows do. A layer has those that say something.

@@ -156,6 +156,17 @@ fn a_run_with_every_option_resumes_exactly() {
 }
 
 #[test]
+fn a_run_goes_on_when_its_first_weights_have_gone() {
+    let scratch = scratch();
+    pretrain(&scratch);
+    let run = "train net.yaml --weights w.safetensors --data d --schedule constant --freeze stem";
+    let whole = scratch.json(&format!("{run} --steps 4"));
+    scratch.run(&format!("{run} --steps 2 --out part"));
+    std::fs::remove_file(scratch.path("w.safetensors")).unwrap();
+    assert_eq!(losses(&scratch.json("train --resume part --steps 4")), losses(&whole));
+}
+
+#[test]
 fn each_option_makes_another_run() {
     let scratch = scratch();
     let options = "freeze=none,stem+body label_smoothing=0,0.1 balance=false,true resized_crop=0,0.5 nesterov=false,true \

@@ -99,6 +99,7 @@ fn pretend(state: &mut State, seconds_each_step: f64) {
             device,
             val_images: None,
             epoch_steps: None,
+            is_pretrained: false,
             layers,
             has_batch_norm: norm,
             search,
