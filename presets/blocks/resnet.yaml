@@ -46,7 +46,7 @@ blocks:
 
   convnext_block:
     about: A large depthwise kernel mixes the pixels, and two 1×1 convolutions around a GELU mix the channels.
-    args: [kernel: 7, expansion: 4, scale: 1e-6, drop: 0]
+    args: [kernel: 7, expansion: 4, scale: 1e-6, drop: 0.0]
     let: {channels: in_channels}
     layers:
       - residual:

@@ -16,6 +16,9 @@ impl State {
             };
             return format!("`]` {next}, `[` goes back, `\\` sets the step up again, `T` lists the lessons");
         }
+        if self.draft.refusal.is_some() {
+            return "the last good network is still on show".to_owned();
+        }
         match &self.popup {
             Some(Popup::Change(_)) => return "`←` `→` step the value, `enter` types one, and `U` undoes".to_owned(),
             Some(Popup::Insert(_)) => {

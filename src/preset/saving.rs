@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::edit::{Edit, KIND, Verb, beside, layer_entry, split_path};
+use super::edit::{Edit, KIND, Verb, beside, layer_entry, matches, split_path};
 use super::expand::COMMON_KEYS;
 use super::site::Site;
 use super::{Choices, Preset};
@@ -170,6 +170,8 @@ fn fold(document: &Yaml, sites: &[Site], edit: &Edit, with_names: bool) -> Optio
     };
     let mut patch = Patch::new(document);
     match &edit.verb {
+        // With no layer to make it in, it must stay for the knobs or the form that have one.
+        Verb::Change { .. } if !sites.iter().any(|site| matches(&edit.target, &site.path)) => return None,
         Verb::Insert { name, kind, keys } if edit.target == "input" => {
             patch.insert_before(document.get("layers")?.one_or_more().first()?, &named(kind, keys.clone(), name))?;
         }
@@ -191,7 +193,11 @@ fn fold(document: &Yaml, sites: &[Site], edit: &Edit, with_names: bool) -> Optio
                 name_later_layers(&mut patch, sites, site)?;
             }
         }
-        Verb::Change { keys } => set_keys(&mut patch, site_at(&edit.target)?, keys)?,
+        Verb::Change { keys } => {
+            for site in sites.iter().filter(|site| matches(&edit.target, &site.path)) {
+                set_keys(&mut patch, Some(site).filter(|site| !site.is_generated)?, keys)?;
+            }
+        }
         Verb::Remove => {
             let site = site_at(&edit.target)?;
             patch.remove(&site.written.entry)?;

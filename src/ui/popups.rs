@@ -2,7 +2,7 @@
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Layout, Position, Rect};
+use ratatui::layout::{Flex, Layout, Position, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Clear, Widget};
 
@@ -19,9 +19,7 @@ use crate::report::table::{Align, padded};
 
 /// Gives the cursor's place while something is being typed.
 pub fn draw(state: &State, body: Rect, buffer: &mut Buffer) -> Option<Position> {
-    if let Some(refusal) = &state.draft.refusal {
-        draw_refusal(refusal, body, buffer);
-    }
+    let above_refusal = state.draft.refusal.as_ref().map_or(body, |refusal| draw_refusal(refusal, body, buffer));
     let mut open = |title: &str, keys: &str, width: u16, height: u16| {
         let area = body.centered(Length(width), Length(height));
         Clear.render(area, buffer);
@@ -49,9 +47,11 @@ pub fn draw(state: &State, body: Rect, buffer: &mut Buffer) -> Option<Position> 
             options(&rows, *selected, open("Options", "← → change, enter types", 56, rows.len() as u16 + 7), buffer);
         }
         Popup::Change(menu) => {
-            // At the side, so that the tree and the counts that follow each step stay in sight.
-            let [_, side] = Layout::horizontal([Fill(1), Length(46)]).areas(body);
-            let [area, _] = Layout::vertical([Length(menu.rows.len() as u16 + 5), Fill(1)]).areas(side);
+            // In a corner, so that the tree and the diagram, which follow each step, stay in sight.
+            let has_diagram_below = state.runs.entries().is_empty() && body.width < 110;
+            let corner = if has_diagram_below { Flex::Start } else { Flex::End };
+            let [_, side] = Layout::horizontal([Fill(1), Length(46)]).areas(above_refusal);
+            let [area] = Layout::vertical([Length(menu.rows.len() as u16 + 5)]).flex(corner).areas(side);
             Clear.render(area, buffer);
             let title = format!("Change {}", clip_start(&menu.layer, 20));
             options(&menu.rows, menu.selected, frame(&title, "esc closes", true, area, buffer), buffer);
@@ -106,17 +106,18 @@ pub fn draw(state: &State, body: Rect, buffer: &mut Buffer) -> Option<Position> 
     None
 }
 
-/// At the foot of the panes, which leaves the network in sight.
-fn draw_refusal(refusal: &Refusal, body: Rect, buffer: &mut Buffer) {
+/// At the foot of the panes, which leaves the network in sight. Gives the room above it.
+fn draw_refusal(refusal: &Refusal, body: Rect, buffer: &mut Buffer) -> Rect {
     let width = body.width.saturating_sub(4);
     let mut lines = wrapped(&refusal.reason, width, BAD);
     if let Some(fix) = &refusal.fix {
         lines.extend(labelled(Span::styled("enter ", ACCENT), &format!("fixes it: {}", fix.about), width, PLAIN));
     }
-    let [_, area] = Layout::vertical([Fill(1), Length(lines.len().min(12) as u16 + 2)]).areas(body);
+    let [above, area] = Layout::vertical([Fill(1), Length(lines.len().min(12) as u16 + 2)]).areas(body);
     Clear.render(area, buffer);
     let inner = frame(&format!("This does not fit: {}", refusal.label), "esc drops it", true, area, buffer);
     put_all(lines, inner, buffer);
+    above
 }
 
 fn offers(menu: &InsertMenu, inner: Rect, buffer: &mut Buffer) {

@@ -179,7 +179,7 @@ fn every_offer_inserts_as_it_is_offered_and_every_block_opens_by_name() {
         };
         let mut state = edited("tiny-cnn", &format!("find {anchor}"));
         press(&mut state, &format!("O{kind}\r"));
-        assert!(state.draft.refusal.is_none(), "{kind}");
+        assert!(state.draft.refusal.is_none(), "{kind}: {}", screen(&state, 100, 24, UNICODE));
         // It does nothing in a network with no shortcuts.
         assert!(kind == "stochastic_depth" || message(&state).contains(" added: "), "{kind}");
     }

@@ -10,8 +10,8 @@ use crate::app::Shown;
 use crate::formats::preset::join_entry;
 use crate::graph::{Graph, Item, ROOT, ScopeKind, Toggle};
 use crate::model::{Form, Use};
-use crate::preset::edit::{self, ANY, JOIN, KIND, beside, shown_path, split_path};
-use crate::preset::{COPY, Edit, Kind, Site, Verb, is_turn, numbered_name, sites_around};
+use crate::preset::edit::{self, ANY, JOIN, beside, split_path};
+use crate::preset::{COPY, Edit, Kind, Site, Verb, numbered_name, sites_around};
 use crate::text;
 use crate::yaml::{File, Yaml};
 
@@ -28,7 +28,7 @@ pub(super) struct Editor<'a> {
 }
 
 /// A value as it is typed: a word, a number, an expression, or a list with or without its brackets.
-fn typed_value(key: &str, text: &str) -> Result<Yaml> {
+pub(super) fn typed_value(key: &str, text: &str) -> Result<Yaml> {
     ensure!(!text.is_empty(), "{key} needs a value after the `=`");
     let is_bare_list = text.contains(',') && !text.contains(['(', '[', '{']);
     let text = if is_bare_list { format!("[{text}]") } else { text.to_owned() };
@@ -38,12 +38,12 @@ fn typed_value(key: &str, text: &str) -> Result<Yaml> {
     Yaml::parse(&File::built_in(key, &text)).map_err(|error| anyhow::anyhow!("{key}: {}", error.message))
 }
 
-fn whole(value: &Yaml) -> Option<usize> {
+pub(super) fn whole(value: &Yaml) -> Option<usize> {
     value.as_scalar()?.parse().ok()
 }
 
 /// `value` times `part / whole`, to the nearest.
-fn scaled(value: usize, [part, whole]: [usize; 2]) -> Yaml {
+pub(super) fn scaled(value: usize, [part, whole]: [usize; 2]) -> Yaml {
     let scaled = (value as f64 * part as f64 / whole.max(1) as f64).round().max(1.0);
     Yaml::word(&scaled.to_string())
 }
@@ -105,7 +105,7 @@ impl<'a> Editor<'a> {
         items.map(|&item| self.site_of(item)).collect()
     }
 
-    fn mini_site(&self, path: &str) -> Option<&Site> {
+    pub fn mini_site(&self, path: &str) -> Option<&Site> {
         let build = || {
             let mut spec = self.shown.spec.clone();
             spec.options.form = Some(Form::Mini);
@@ -116,7 +116,7 @@ impl<'a> Editor<'a> {
         self.mini.get_or_init(build).iter().find(|site| site.path == path)
     }
 
-    /// The first of `candidates` that nothing beside `path` is called, nor was before it was removed.
+    /// The first candidate that nothing beside `path` is called, nor was before it was removed.
     fn free_name(&self, path: &str, candidate: impl Fn(usize) -> String, new: &[Edit]) -> String {
         let group = split_path(path).0;
         let nodes = self.graph.nodes.iter().map(|node| &node.path);
@@ -129,110 +129,6 @@ impl<'a> Editor<'a> {
 
     pub fn next_name(&self, path: &str, stem: &str, new: &[Edit]) -> String {
         self.free_name(path, |number| numbered_name(stem, number), new)
-    }
-
-    /// What takes `key` for `site`: the site itself, or else the outermost of its parts that should.
-    pub fn takers(&'a self, site: &'a Site, key: &str, value: Option<&str>) -> Vec<&'a Site> {
-        let is_leaf = |site: &Site| matches!(site.kind(), Kind::Leaf { .. });
-        if site.kind().takes(key) || key == KIND && is_leaf(site) {
-            return vec![site];
-        }
-        let should_take = |part: &Site| match key {
-            KIND => value.is_some_and(|kind| part.kind().family().contains(&kind)),
-            "out" => part.whole(key) == Some(site.channels[1]),
-            "kernel" => {
-                let is_pool = is_leaf(part) && !part.kind().takes("out");
-                !is_pool && part.whole_as_written(key).or(part.whole(key)).is_some_and(|kernel| kernel > 1)
-            }
-            _ => part.kind().takes(key),
-        };
-        let earlier = self.sites.iter().rev().skip_while(|other| other.path != site.path).skip(1);
-        let mut takers: Vec<&Site> = Vec::new();
-        for part in earlier.filter(|part| site.holds(part)) {
-            if !takers.last().is_some_and(|outer| outer.holds(part)) && should_take(part) {
-                takers.push(part);
-            }
-        }
-        takers.reverse();
-        // One stride shrinks the map for the whole block.
-        takers.truncate(if key == "stride" { 1 } else { usize::MAX });
-        takers
-    }
-
-    pub fn change(&self, pairs: &[(String, String)]) -> Result<Vec<Edit>> {
-        self.change_keys(pairs, false)
-    }
-
-    /// With `keeps_size`, a new kernel brings the padding that goes with it. It always does inside a block.
-    pub fn change_keys(&self, pairs: &[(String, String)], keeps_size: bool) -> Result<Vec<Edit>> {
-        let site = self.site()?;
-        let swap = pairs.iter().find(|(key, _)| key == KIND).and_then(|(_, kind)| Kind::built_in(kind));
-        let mut changes: Vec<(&Site, Yaml)> = Vec::new();
-        for (key, text) in pairs {
-            let value = typed_value(key, text)?;
-            let takers = match &swap {
-                Some(kind) if kind.takes(key) => self.takers(site, KIND, Some(kind.name())),
-                _ => self.takers(site, key, Some(text)),
-            };
-            if takers.is_empty() {
-                bail!("{}: {}", shown_path(&site.path), text::unknown("key", key, &self.keys(site)));
-            }
-            for taker in takers {
-                let keys = Yaml::pairs([(key.as_str(), value.clone())]);
-                match changes.iter_mut().rfind(|(known, _)| std::ptr::eq(*known, taker)) {
-                    Some((_, earlier)) => *earlier = earlier.overlaid(&keys),
-                    None => changes.push((taker, keys)),
-                }
-            }
-        }
-        let edit = |(taker, mut keys): (&'_ Site, Yaml)| {
-            if let Some(kind) = &swap {
-                let needed = kind.sensible_keys(taker.channels[0]);
-                let lacking = needed.entries().filter(|(key, _)| !taker.kind().takes(key) && keys.get(key).is_none());
-                keys = keys.overlaid(&Yaml::pairs(lacking.map(|(key, value)| (key, value.clone())).collect_vec()));
-            }
-            if keeps_size || taker.path != site.path {
-                keys = with_matching_padding(taker, keys);
-            }
-            let mini = self.widths_in_mini(taker, &keys);
-            Edit { mini, ..Edit::new(&taker.path, Verb::Change { keys }) }
-        };
-        Ok(self.for_every_turn(site, changes.into_iter().map(edit).collect()))
-    }
-
-    /// The widths among `keys`, changed in the same proportion in the mini form.
-    fn widths_in_mini(&self, site: &Site, keys: &Yaml) -> Yaml {
-        let scale = |(key, value): (&'_ str, &Yaml)| {
-            let value = whole(value).filter(|_| site.kind().is_width(key))?;
-            let ratio = [self.mini_site(&site.path)?.whole_as_written(key)?, site.whole_as_written(key)?];
-            (ratio[0] != ratio[1]).then(|| scaled(value, ratio))
-        };
-        Yaml::pairs(keys.entries().filter_map(|entry| Some((entry.0, scale(entry)?))))
-    }
-
-    /// One edit with a `*` in place of those that do the same in every turn of a repeat.
-    fn for_every_turn(&self, repeat: &Site, edits: Vec<Edit>) -> Vec<Edit> {
-        let pattern = |edit: &Edit| {
-            let inside = edit.target.strip_prefix(&repeat.path)?.strip_prefix('.')?;
-            let turn = inside.split('.').next().filter(|turn| is_turn(turn))?;
-            Some(format!("{}.{ANY}{}", repeat.path, &inside[turn.len()..]))
-        };
-        let mut groups: indexmap::IndexMap<Option<String>, Vec<Edit>> = Default::default();
-        for edit in edits {
-            groups.entry(pattern(&edit)).or_default().push(edit);
-        }
-        let mut folded = Vec::new();
-        for (pattern, group) in groups {
-            let count = |pattern: &String| self.sites.iter().filter(|site| edit::matches(pattern, &site.path)).count();
-            let pattern = pattern.filter(|pattern| group.len() > 1 && count(pattern) == group.len());
-            let widened =
-                pattern.map(|target| group.iter().map(move |edit| Edit { target: target.clone(), ..edit.clone() }));
-            match widened.and_then(|mut edits| edits.all_equal_value().ok()) {
-                Some(edit) => folded.push(edit),
-                None => folded.extend(group),
-            }
-        }
-        folded
     }
 
     /// What a new layer goes after, and the channels there. The network's own row stands for its input.
@@ -261,10 +157,10 @@ impl<'a> Editor<'a> {
         }
         for (key, text) in pairs {
             if key == "name" {
-                ensure!(!text.is_empty() && text != ANY, "that is no name for a layer");
+                ensure!(!text.is_empty() && ![ANY, "input"].contains(&&text[..]), "that is no name for a layer");
                 name = text::plain(text).into_owned();
-                let is_free = self.free_name(after, |nth| if nth == 1 { name.clone() } else { String::new() }, &[]);
-                ensure!(is_free == name, "`{name}` is or was the name of a layer here; choose another");
+                let first_free = self.free_name(after, |nth| if nth == 1 { name.clone() } else { String::new() }, &[]);
+                ensure!(first_free == name, "`{name}` is or was the name of a layer here; choose another");
                 continue;
             }
             ensure!(kind.takes(key), "{word}: {}", text::unknown("key", key, &kind.keys()));
@@ -351,21 +247,5 @@ impl<'a> Editor<'a> {
         );
         let name = self.next_name(&last.path, JOIN, &[]);
         Ok(Edit::new(&last.path, Verb::Wrap { name, first: split_path(&first.path).1.to_owned() }))
-    }
-}
-
-/// If the site's padding keeps the map's size, `keys` with the padding that does so for their kernel.
-fn with_matching_padding(site: &Site, keys: Yaml) -> Yaml {
-    let padding = || {
-        let kernel = keys.get("kernel").and_then(whole).filter(|kernel| kernel % 2 == 1 && *kernel < 1 << 20)?;
-        let dilation = site.whole("dilation").unwrap_or(1);
-        let reach = |kernel: usize| dilation * kernel.saturating_sub(1);
-        let old = site.value("padding").map_or(Some(0), |padding| padding.as_usize())?;
-        let is_due = site.kind().takes("padding") && keys.get("padding").is_none();
-        (is_due && 2 * old == reach(site.whole("kernel")?)).then(|| reach(kernel) / 2)
-    };
-    match padding() {
-        Some(padding) => keys.replacing("padding", Some(Yaml::word(&padding.to_string()))),
-        None => keys,
     }
 }

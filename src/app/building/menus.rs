@@ -82,7 +82,7 @@ impl State {
                 self.draft.refusal = None;
                 let edits =
                     self.editor().and_then(|editor| editor.step(row, matches!(motion, Motion::Right | Motion::More)));
-                edits.and_then(|edits| self.add_edits(edits))
+                edits.and_then(|edits| self.take_step(edits))
             }
             Some(Action::Go { motion: Motion::Enter | Motion::Left | Motion::Right }) => {
                 self.popup = Some(Popup::line(format!("change {}=", row.key)));

@@ -1,5 +1,6 @@
 //! Building from the keyboard. Each command becomes [`Edit`]s on the model, which is then shown like any other variant.
 
+mod change;
 mod editor;
 mod fixes;
 mod history;
@@ -17,7 +18,7 @@ pub use self::fixes::Refusal;
 use self::history::History;
 pub(super) use self::history::rebased;
 pub use self::menus::{ChangeMenu, InsertMenu};
-use super::{Building, Dimension, Effect, Motion, Pane, Popup, Shown, State, View};
+use super::{Building, Dimension, Effect, ListedRun, Motion, Pane, Popup, Shown, State, View};
 use crate::graph::{Cost, Graph, Item, NodeId, ROOT, Toggle};
 use crate::model::{Model, RunSpec};
 use crate::preset::edit::{ANY, beside, matches, shown_path, split_path};
@@ -62,7 +63,10 @@ impl State {
                 return Ok(());
             }
             Building::Change { pairs } => self.editor()?.change(&pairs)?,
-            Building::Nudge { dimension, down } => self.editor()?.nudge(dimension, down.is_none())?,
+            Building::Nudge { dimension, down } => {
+                let edits = self.editor()?.nudge(dimension, down.is_none())?;
+                return self.take_step(edits);
+            }
             Building::Insert { kind: Some(kind), pairs } => vec![self.editor()?.insert(&kind, &pairs)?],
             Building::Remove => self.editor()?.remove()?,
             Building::Duplicate => self.editor()?.duplicate()?,
@@ -126,23 +130,30 @@ impl State {
         Ok(())
     }
 
-    /// Steps of one value come to one edit.
+    /// Changes to one layer, one after the other, come to one edit.
     fn add_edits(&mut self, new: Vec<Edit>) -> Result<()> {
-        let subject = new.last().context("there is nothing to change")?.subject();
-        let subject = new.iter().any(|edit| edit.new_name().is_some()).then_some(subject);
-        let mut edits = self.bench.shown.spec.model.edits().to_vec();
-        let start = edits.len().saturating_sub(new.len());
-        let merged: Option<Vec<Edit>> =
-            edits[start..].iter().zip(&new).map(|(old, new)| old.merged_with(new)).collect();
-        let Some(merged) = merged.filter(|merged| merged.len() == new.len()) else {
-            edits.extend(new);
-            return self.commit(edits, subject);
+        let subject = new.last().filter(|edit| edit.new_name().is_some()).map(Edit::subject);
+        let edits = self.merged_edits(&new).unwrap_or_else(|| [self.bench.shown.spec.model.edits(), &new].concat());
+        self.commit(edits, subject)
+    }
+
+    /// The model's edits, if its last ones can take in the `new`.
+    fn merged_edits(&self, new: &[Edit]) -> Option<Vec<Edit>> {
+        let edits = self.bench.shown.spec.model.edits();
+        let (earlier, last) = edits.split_at(edits.len().checked_sub(new.len())?);
+        let merged = last.iter().zip(new).map(|(old, new)| old.merged_with(new));
+        earlier.iter().cloned().map(Some).chain(merged).collect()
+    }
+
+    /// A value that is only stepped through leaves no run.
+    fn take_step(&mut self, new: Vec<Edit>) -> Result<()> {
+        let is_passing = |entry: &&ListedRun| {
+            let is_unkept = entry.run.folder.is_none() && entry.save.is_none();
+            entry.is_training() && is_unkept && entry.run.metrics.seconds() < PASSING_SECONDS
         };
-        edits.splice(start.., merged);
-        let passing = self.bench.shown.trained.as_ref().ok().and_then(|trained| self.runs.find(trained));
-        let passing = passing.filter(|entry| entry.is_training() && entry.run.folder.is_none() && entry.save.is_none());
-        let passing = passing.filter(|entry| entry.run.metrics.seconds() < PASSING_SECONDS).map(|entry| entry.id);
-        self.commit(edits, subject)?;
+        let own = self.bench.shown.trained.as_ref().ok().and_then(|trained| self.runs.find(trained));
+        let passing = own.filter(is_passing).filter(|_| self.merged_edits(&new).is_some()).map(|entry| entry.id);
+        self.add_edits(new)?;
         if let Some(id) = passing.filter(|&id| self.runs.selected().is_some_and(|entry| entry.id != id)) {
             self.runs.remove(&[id]);
             self.effects.push(Effect::Remove(vec![id]));
@@ -168,7 +179,11 @@ impl State {
             }
         };
         let label = label_of(&new);
-        ensure!(Some(shown.digest()) != before.digest, "{label}: with these toggles, that leaves the network as it is");
+        if Some(shown.digest()) == before.digest {
+            let is_toggled = shown.network.toggles.iter().any(|toggle| toggle.is_changed);
+            ensure!(!is_toggled, "{label}: with these toggles, that leaves the network as it is");
+            bail!("{label}: that leaves the network as it is");
+        }
         // An edit that takes an earlier one back leaves no trace of either.
         if let Some(model) = self.draft.history.earlier_form_of(&shown) {
             shown = Shown::new(RunSpec { model, ..shown.spec }, &self.bench.data)?;
@@ -222,7 +237,10 @@ impl State {
             false => format!("{label}: {params} params, {macs} MACs; U undoes it"),
         }];
         lines.extend(shown.reach_of(edits));
-        let is_in_one_turn = |edit: &Edit| split_path(&edit.target).0.split('.').any(is_turn);
+        let is_new = |path: &str| {
+            shown.spec.model.edits().iter().any(|edit| edit.new_name().is_some() && edit.subject() == path)
+        };
+        let is_in_one_turn = |edit: &Edit| split_path(&edit.target).0.split('.').any(is_turn) && !is_new(&edit.target);
         if edits.iter().all(is_in_one_turn) && !self.bench.is_scripted {
             lines.push("* does the same in every copy of the block".to_owned());
         }

@@ -26,8 +26,8 @@ const ABOUT: [(&str, &str); 19] = [
     ("padding", "Rings of zeros around the map. `same` keeps its size"),
     ("dilation", "How far apart the kernel's taps are"),
     ("groups", "Splits the channels into groups that do not mix"),
-    ("bias", "A learned offset for each channel. By default, only where no batch norm follows"),
-    ("init", "How its weights start"),
+    ("bias", "A learned offset for each channel"),
+    ("init", "What its weights start as"),
     ("standardise", "Gives each filter a mean of 0 and this deviation before it is used"),
     ("eps", "Added to a variance before it divides"),
     ("weight", "A learned factor for each channel"),
@@ -58,14 +58,19 @@ fn value_of(site: &Site, key: &str) -> String {
     if let Some(value) = site.value(key) {
         return shown(&value);
     }
-    match key {
-        KIND => site.kind().name().to_owned(),
-        "stride" if !site.kind().takes("out") => value_of(site, "kernel"),
-        "stride" | "dilation" | "groups" | "size" if site.kind().name() != "local_response_norm" => "1".to_owned(),
-        "padding" | "start" | "height" | "width" | "channels" => "0".to_owned(),
-        "p" => "0.5".to_owned(),
-        "ceil_mode" => "false".to_owned(),
-        "when" | "count_include_pad" => "true".to_owned(),
+    match (site.kind().name(), key) {
+        (kind, KIND) => kind.to_owned(),
+        ("max_pool" | "avg_pool", "stride") => value_of(site, "kernel"),
+        ("conv", "stride" | "groups") | ("adaptive_avg_pool" | "adaptive_max_pool", "size") | (_, "dilation") => {
+            "1".to_owned()
+        }
+        ("blur_pool", "stride") => "2".to_owned(),
+        ("conv" | "max_pool" | "avg_pool", "padding")
+        | ("slice", "start")
+        | ("pad", "height" | "width" | "channels") => "0".to_owned(),
+        ("dropout", "p") => "0.5".to_owned(),
+        (_, "ceil_mode") => "false".to_owned(),
+        (_, "when" | "count_include_pad") => "true".to_owned(),
         _ => "default".to_owned(),
     }
 }
@@ -79,7 +84,7 @@ fn around(words: &[&str], value: &str) -> Option<[String; 2]> {
 fn neighbours(site: &Site, key: &str, value: &str) -> Option<[String; 2]> {
     let number = match (key, value) {
         (KIND, _) => return around(&site.kind().family(), value),
-        ("init", _) if site.kind().takes("bias") => return around(&["he", "uniform", "zero"], value),
+        ("init", _) if site.kind().takes("out") => return around(&["he", "uniform", "zero"], value),
         ("bias", "default") => return Some(["false", "true"].map(String::from)),
         (_, "true" | "false") => return around(&["false", "true"], value),
         _ => match site.value(key).as_ref().and_then(as_number).or(value.parse().ok()) {
@@ -99,7 +104,7 @@ fn neighbours(site: &Site, key: &str, value: &str) -> Option<[String; 2]> {
             among((1..=site.channels[0].min(1 << 16)).filter(divides).collect())
         }
         "p" | "drop" => rungs([0.0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9], number),
-        _ if number.fract() != 0.0 => [number / 2.0, number * 2.0],
+        _ if number.fract() != 0.0 || number < 0.0 => [number / 2.0, number * 2.0],
         "kernel" | "stride" | "dilation" | "size" | "scale" | "times" => [(number - 1.0).max(1.0), number + 1.0],
         _ => [(number - 1.0).max(0.0), number + 1.0],
     };
