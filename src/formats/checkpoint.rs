@@ -173,7 +173,7 @@ fn state_dict(pickle: &Pickle<'_>) -> Result<StateDict> {
     let mut tensors_of = |id: ObjectId| {
         let mut found = StateDict::new();
         collect(pickle, id, &mut Vec::new(), &mut visits, &mut found)?;
-        anyhow::Ok(Some(found).filter(|found| found.keys().any(|name| name.contains("weight"))))
+        anyhow::Ok(Some(found).filter(|found| found.keys().any(|name| name == "weight" || name.ends_with(".weight"))))
     };
     if let Some(whole) = tensors_of(pickle.root)? {
         return Ok(whole);

@@ -197,8 +197,11 @@ impl Code {
         request["checkpoint"] = json!(checkpoint.map(|_| tensors.to_string_lossy()));
         let (own, libraries) = self.run(&python, &request.to_string(), scratch.path(), say)?;
         // A file that was saved meanwhile may have been read as it was before, so no later request may find the result.
-        let is_newer =
-            |path: &PathBuf| path.metadata().and_then(|found| found.modified()).is_ok_and(|time| time > began);
+        let is_newer = |path: &PathBuf| {
+            path.metadata()
+                .and_then(|found| found.modified())
+                .is_ok_and(|time| (began..SystemTime::now()).contains(&time))
+        };
         if own.iter().any(is_newer) {
             key = key.text(&output.to_string_lossy());
         }

@@ -53,8 +53,15 @@ impl Trial {
         let set = data::load_test_set(&request, progress)?;
         let mut notes = set.notes.clone();
         let own_classes = set.classes.clone();
+        // ImageNet's own folders go by WordNet's numbers, which sort into the order of its classes.
+        let is_wordnet = |name: &String| {
+            name.strip_prefix('n').is_some_and(|digits| digits.len() == 8 && digits.parse::<u32>().is_ok())
+        };
+        let is_imagenet =
+            own_classes.len() == names.len() && own_classes.iter().all(is_wordnet) && !names.iter().any(is_wordnet);
+        let are_named = are_named && !is_imagenet;
         let set = set.numbered_for(are_named.then_some(&names), graph.class_count())?;
-        if !are_named && set.classes == own_classes && set.classes != names {
+        if !are_named && !is_imagenet && set.classes == own_classes && set.classes != names {
             let order = data::some_of(&set.classes);
             notes
                 .push(format!("the model does not name its classes, so they are assumed to be in this order: {order}"));

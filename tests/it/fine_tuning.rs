@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use cnn_tui::data::{BalancedSampler, resized_crops};
-use cnn_tui::formats::weights::WeightsFile;
+use cnn_tui::formats::weights::{self, WeightsFile};
 use cnn_tui::graph::{BACKBONE, Item, Weights};
 use cnn_tui::model::{Model, Use};
 use cnn_tui::run::{Setting, Settings};
@@ -83,12 +83,30 @@ fn weights_from_elsewhere_get_a_new_head_and_a_recipe_of_their_own() {
     assert!(said(&scratch, "train tuned.safetensors --steps 1").contains("adamw at rate 0.001"));
     assert!(said(&scratch, &format!("{tune} --steps 1 --freeze backbone")).contains("adamw at rate 0.01,"));
     assert!(said(&scratch, "train own.safetensors --steps 1").contains("adam at rate 0.002"));
+    let mut smaller = tensors(&scratch.path("w.safetensors"));
+    for value in smaller.values_mut().flat_map(|tensor| &mut tensor.values) {
+        *value /= 20.0;
+    }
+    weights::write(&scratch.path("small.safetensors"), &smaller, "").unwrap();
+    drop_record(&scratch.path("small.safetensors"));
+    assert!(said(&scratch, "train net.yaml --weights small.safetensors --steps 1").contains("adamw at rate 0.0001,"));
     let refusal = scratch.refusal("predict net.yaml --weights w.safetensors --set classes=2 d");
     assert!(refusal.contains("fc.weight: the file has 8×8, the network needs 2×8"), "{refusal}");
 
     scratch.write("mine.yaml", "extends: net.yaml\ntrain: {lr: 0.07, freeze: [stem, body.a]}");
     let told = said(&scratch, "train mine.yaml --weights w.safetensors --data d --steps 1");
     assert!(told.contains("adam at rate 0.07") && told.contains("610 of 1,232 parameters learn"), "{told}");
+}
+
+#[test]
+fn imagenets_folders_are_scored_in_order_whatever_the_model_calls_its_classes() {
+    let scratch = scratch();
+    scratch.run("train net.yaml --data d --steps 20 --save w.safetensors");
+    let by_name = scratch.json("eval w.safetensors --data d");
+    for (name, number) in [("bright", "n01440764"), ("dark", "n01443537")] {
+        std::fs::rename(scratch.path("d").join(name), scratch.path("d").join(number)).unwrap();
+    }
+    assert_eq!(scratch.json("eval w.safetensors --data d")["confusion"], by_name["confusion"]);
 }
 
 #[test]
