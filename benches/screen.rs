@@ -1,5 +1,5 @@
 //! Times each command as a whole process, and each view from a key to its finished frame, on a usual input and on a
-//! far larger one: `cargo bench`.
+//! far larger one: `cargo bench`. The words `commands`, `views`, `diagrams` and `live` choose parts.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -145,33 +145,41 @@ fn live_view(model: &str, setup: &str, keys: &str) -> [f64; 2] {
     [view(&mut state, keys, |_| {}), whole]
 }
 
-fn main() {
-    let folder = tempfile::tempdir().unwrap();
+fn commands(folder: &Path) {
     for steps in [100, 1000] {
         let step = |step| format!("  - {{do: set n={}, say: 'It has {{net().params}} parameters.'}}\n", step % 9 + 1);
         let lesson = format!("steps:\n{}", (0..steps).map(step).collect::<String>());
-        std::fs::write(folder.path().join(format!("lesson-{steps}.yaml")), lesson).unwrap();
+        std::fs::write(folder.join(format!("lesson-{steps}.yaml")), lesson).unwrap();
     }
     println!("| Command | Usual | ms | Larger | ms |\n|---|---|---|---|---|");
     for (line, [usual, larger]) in COMMANDS {
-        let [short, long] = [usual, larger].map(|value| command(&line.replace("{}", value), folder.path()));
+        let [short, long] = [usual, larger].map(|value| command(&line.replace("{}", value), folder));
         println!("| `{}` | {usual} | {short:.0} | {larger} | {long:.0} |", line.replace("{}", "X"));
     }
+}
+
+fn views() {
     println!("\n| View | Usual | 10,500 layers | 40 runs | A million steps |\n|---|---|---|---|---|");
     let mut states = [explorer(9, 4, 400), explorer(500, 4, 400), explorer(9, 40, 400), explorer(9, 4, 250_000)];
     for (name, keys) in VIEWS {
         let times: Vec<String> = states.iter_mut().map(|state| format!("{:.1}", view(state, keys, |_| {}))).collect();
         println!("| {name} | {} |", times.join(" | "));
     }
+}
+
+fn diagrams(folder: &Path) {
     let diagram =
         |model: &str| view(&mut State::new(RunSpec::new(Model::open(model, None).unwrap())).unwrap(), "PjjlgP", |_| {});
     let diagrams = cnn_tui::preset::names().into_iter().map(|name| (diagram(name), name));
     let (slowest, name) = diagrams.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-    let plain = folder.path().join("plain.yaml");
+    let plain = folder.join("plain.yaml");
     let layers = "conv: {out: 4, kernel: 3, padding: 1}, batch_norm, relu";
     std::fs::write(&plain, format!("input: [3, 8, 8]\nlayers: [repeat: {{times: 3334, layers: [{layers}]}}]")).unwrap();
     println!("\nThe diagram takes {slowest:.1} ms at the most for a preset, which is {name}.");
     println!("For 10,000 layers with no blocks it takes {:.1} ms.", diagram(plain.to_str().unwrap()));
+}
+
+fn live_views() {
     println!("\n| View | Usual | Frame | Pictures | Larger | Frame | Pictures |\n|---|---|---|---|---|---|---|");
     for (name, models, setup, keys) in LIVE_VIEWS {
         let cells = models.map(|model| {
@@ -179,5 +187,21 @@ fn main() {
             format!("{model} | {frame:.1} | {whole:.1}")
         });
         println!("| {name} | {} |", cells.join(" | "));
+    }
+}
+
+fn main() {
+    let folder = tempfile::tempdir().unwrap();
+    let parts: [(&str, &dyn Fn()); 4] = [
+        ("commands", &|| commands(folder.path())),
+        ("views", &views),
+        ("diagrams", &|| diagrams(folder.path())),
+        ("live", &live_views),
+    ];
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for (name, part) in parts {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            part();
+        }
     }
 }

@@ -46,9 +46,12 @@ impl Spread {
     }
 
     fn as_loss(self, has_deviation: bool) -> String {
+        let mean = figure(self.mean);
+        let decimals = mean.split_once('.').map_or(0, |(_, decimals)| decimals.len());
         match self.deviation.filter(|_| has_deviation) {
-            Some(deviation) => format!("{} ± {}", figure(self.mean), figure(deviation)),
-            None => figure(self.mean),
+            Some(deviation) if mean.contains('e') => format!("{mean} ± {}", figure(deviation)),
+            Some(deviation) => format!("{mean} ± {deviation:.decimals$}"),
+            None => mean,
         }
     }
 

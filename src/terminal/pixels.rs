@@ -59,9 +59,9 @@ impl Support {
         let responses: Vec<Response> = answer.chars().flat_map(|letter| parser.push(letter)).collect();
         let is_compressed = responses.contains(&Response::KittyCompression);
         let is_old_kitty = is_compressed && !answer.contains(PLACEHOLDERS[1]);
-        // SSH passes on `LC_` variables, which is why iTerm2 sets one.
-        let is_iterm2 =
-            variable("LC_TERMINAL") == "iTerm2" || ["iTerm.app", "WezTerm"].contains(&&*variable("TERM_PROGRAM"));
+        // SSH passes on only `LC_` variables. So does a terminal that was started from iTerm2, but that names itself.
+        let program = Some(variable("TERM_PROGRAM")).filter(|name| !name.is_empty()).unwrap_or(variable("LC_TERMINAL"));
+        let is_iterm2 = ["iTerm.app", "iTerm2", "WezTerm"].contains(&program.as_str());
         // The terminals that have both sixels and kitty's protocol lack the part of it that puts pictures in cells.
         let encoding = if is_iterm2 {
             Encoding::Iterm2

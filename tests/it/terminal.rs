@@ -324,7 +324,8 @@ fn quitting_leaves_no_answer_for_the_shell() {
     let mut pty = launch(&scratch, "sh", r#"-c '"$CNN_TUI" lenet5 --steps 1; read line; echo "got [$line]"'"#, &[]);
     pty.expect("step 1/1  in").press("4", "▀").expect_sent("\x1b[5n");
     pty.send(&format!("q{KITTY}"));
-    pty.expect_sent("\x1b[?1049l").press("ls\r", "got [ls]");
+    eventually(|| "the shell".into(), || pty.is_restored());
+    pty.press("ls\r", "got [ls]");
 }
 
 #[test]

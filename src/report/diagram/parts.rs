@@ -30,7 +30,9 @@ pub struct Part {
 
 /// Whether a layer is only a note on the one before, as a norm or an activation is.
 pub fn is_note(op: &Op) -> bool {
-    is_minor(op) || op.class() == Class::Dropout || matches!(op, Op::Flatten | Op::Pad(_) | Op::LocalResponseNorm(_))
+    is_minor(op)
+        || op.class() == Class::Dropout
+        || matches!(op, Op::Flatten | Op::Reshape(_) | Op::Pad(_) | Op::LocalResponseNorm(_))
 }
 
 impl Motif {

@@ -81,6 +81,14 @@ enum Sort<'a> {
     Plain(Motif),
 }
 
+/// A part that might stand for the whole network.
+struct Candidate {
+    index: usize,
+    intricacy: usize,
+    /// Of all its repeats.
+    cost: f64,
+}
+
 impl Diagram<'_> {
     /// The input and then the sections, folded as little as `fits` allows. It is never asked about more than `most`.
     pub fn profile(&self, most: usize, fits: impl Fn(&[Section]) -> bool) -> Vec<Section> {
@@ -112,19 +120,19 @@ impl Diagram<'_> {
     }
 
     /// The blocks that show the network's ideas, one of each motif: the most intricate first, and then the costliest.
-    pub fn signatures(&self) -> Vec<Subject> {
-        let joins = |part: &Part| self.graph.nodes[part.nodes.clone()].iter().filter(|node| node.op.is_join()).count();
+    pub fn signatures(&self) -> impl Iterator<Item = Subject> {
         let mut candidates = Vec::new();
         for run in self.runs(Folding::Repeats) {
             let index = self.typical(&run);
             let part = &self.parts[index];
-            let is_block = matches!(self.sort(part), Sort::Named(_) | Sort::Block) && self.weighted_in(part) > 1;
-            candidates.push((index, (is_block, joins(part).min(2)), self.cost(&self.nodes(&run))));
+            let joins = self.graph.nodes[part.nodes.clone()].iter().filter(|node| node.op.is_join()).count();
+            // A gate within a shortcut is as intricate as it gets: a cell with one node more is no better an example.
+            let intricacy = joins.min(2) + usize::from(self.weighted_in(part) > 1);
+            candidates.push(Candidate { index, intricacy, cost: self.cost(&self.nodes(&run)) });
         }
-        candidates.sort_by(|a, b| b.1.cmp(&a.1).then(b.2.total_cmp(&a.2)));
-        let has_joins = |&(nth, (_, (_, joins), _)): &(usize, (usize, (bool, usize), f64))| nth == 0 || joins > 0;
-        let chosen = candidates.into_iter().enumerate().filter(has_joins).map(|(_, (index, ..))| index);
-        chosen.unique_by(|&index| self.parts[index].motif).map(|index| self.subject_of_part(index)).collect()
+        candidates.sort_by(|a, b| b.intricacy.cmp(&a.intricacy).then(b.cost.total_cmp(&a.cost)));
+        let distinct = candidates.into_iter().unique_by(|candidate| self.parts[candidate.index].motif);
+        distinct.map(move |candidate| self.subject_of_part(candidate.index))
     }
 
     /// The index of the part that stands for some: the costliest sort's second, since the first often reshapes.
@@ -275,7 +283,7 @@ impl Diagram<'_> {
         let is_owner = |scope: &&Scope| {
             let has_others =
                 || has_weights(scope.nodes.start..first.nodes.start) || has_weights(last.nodes.end..scope.nodes.end);
-            !scope.path.is_empty() && scope.nodes.contains(&last.nodes.start) && !has_others()
+            !scope.head.name.is_empty() && scope.nodes.contains(&last.nodes.start) && !has_others()
         };
         let owner = self.graph.ancestors(first.item).map(|id| &self.graph.scopes[id]).filter(is_owner).last()?;
         has_weights(first.nodes.start..last.nodes.end).then_some(&owner.path)

@@ -11,6 +11,7 @@ use super::{Detail, Diagram, Extent, Layout, Metrics, Motif, Placed, Role, Secti
 use crate::graph::{Cost, Graph, INPUT, NodeId};
 use crate::report::figure::{document, text, text_width};
 use crate::report::numbers::Numbers;
+use crate::report::table::clip;
 
 const SLIDE: [f64; 2] = [1280.0, 720.0];
 const MARGIN: f64 = 40.0;
@@ -32,8 +33,8 @@ const JOIN_RADIUS: i32 = 12;
 pub fn figure(graph: &Graph, title: &str, block: Option<&str>) -> Result<String> {
     let diagram = Diagram::new(graph);
     let Some(name) = block else {
-        return Ok(match diagram.signatures().first() {
-            Some(subject) if diagram.is_one_block() => block_figure(&diagram, subject, title),
+        return Ok(match diagram.signatures().next() {
+            Some(subject) if diagram.is_one_block() => block_figure(&diagram, &subject, title),
             _ => network_figure(&diagram, title),
         });
     };
@@ -117,10 +118,13 @@ fn network_figure(diagram: &Diagram<'_>, title: &str) -> String {
     );
     svg += &text([width - MARGIN, height - 16.0], 13.0, "end", GREY, &key);
 
-    // A network of plain layers is all in its profile. Two tall blocks, such as cells, go side by side.
-    let mut subjects = diagram.signatures();
+    // A network of plain layers is all in its profile. One of cells has two kinds, which go side by side.
+    let is_cell = |subject: &Subject| subject.motif.is_some_and(Motif::is_cell);
+    let mut subjects = diagram.signatures().take(2).collect_vec();
+    if !subjects.iter().all(is_cell) {
+        subjects.truncate(1);
+    }
     subjects.retain(|subject| subject.motif.is_some_and(|motif| motif != Motif::Linear));
-    subjects.truncate(if subjects.iter().all(|subject| subject.motif.is_some_and(Motif::is_cell)) { 2 } else { 1 });
     let each = room / subjects.len().max(1) as f64;
     let layouts = subjects.iter().map(|subject| wiring(diagram, subject, [each - 20.0, 250.0])).collect_vec();
     let tallest = layouts.iter().map(|layout| f64::from(layout.size[1]).clamp(130.0, 250.0)).reduce(f64::max);
@@ -143,8 +147,7 @@ fn profile(sections: &[Section], [left, top]: [f64; 2], [width, height]: [f64; 2
     let tallest = ((height - LABELS - COUNTS) / 1.2).min(300.0);
     let depth_of = |section: &Section| 0.2 * tallest * section.height;
     let need = |section: &Section| {
-        let labels =
-            [section.abridged_name(LONGEST_NAME), section.shape.to_string()].map(|label| text_width(&label, 15.0));
+        let labels = [label(section), section.shape.to_string()].map(|words| text_width(&words, 15.0));
         labels[0].max(labels[1]).max(depth_of(section) + 100.0 * section.width).max(50.0) + 14.0
     };
     let stretch = width / sections.iter().map(need).sum::<f64>();
@@ -172,7 +175,7 @@ fn profile(sections: &[Section], [left, top]: [f64; 2], [width, height]: [f64; 2
 
         let room = column - 8.0;
         let [paint, ink] = [0.0, -0.25].map(|white| format!(r#" fill="{}""#, tint(section.motif, white)));
-        svg += &fitted([middle, labels + 20.0], 16.0, room, "middle", BOLD, &section.abridged_name(LONGEST_NAME));
+        svg += &fitted([middle, labels + 20.0], 16.0, room, "middle", BOLD, &label(section));
         svg += &fitted([middle, labels + 40.0], 15.0, room, "middle", "", &section.shape.to_string());
         for (line, words) in [0.0, 15.0].into_iter().zip(two_lines(&section.kind, room / 13.0)) {
             svg += &fitted([middle, labels + 59.0 + line], 13.0, room, "middle", &ink, words);
@@ -184,6 +187,16 @@ fn profile(sections: &[Section], [left, top]: [f64; 2], [width, height]: [f64; 2
         svg += &text([middle, labels + 110.0], 14.0, "middle", GREY, &section.written_share());
     }
     svg
+}
+
+/// A pool between two stages needs no more than its own name.
+fn label(section: &Section) -> String {
+    match section.name.rsplit_once('.') {
+        Some((_, own)) if section.motif == Motif::Pool && own.starts_with(char::is_alphabetic) => {
+            clip(own, LONGEST_NAME)
+        }
+        _ => section.abridged_name(LONGEST_NAME),
+    }
 }
 
 /// Text that is wider than `ems`, cut at the space nearest its middle.

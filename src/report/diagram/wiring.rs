@@ -21,7 +21,7 @@ const DENSE_LAYERS: [usize; 5] = [4, 3, 3, 2, 1];
 /// More copies, or more branches from one place, are folded too.
 const MOST_COPIES: usize = 3;
 const MOST_BRANCHES: usize = 6;
-/// Past this many steps, no further inner block is opened.
+/// Past this many steps, no further scope is opened.
 const MOST_STEPS: usize = 150;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -176,12 +176,13 @@ impl Wiring<'_> {
     fn scope(&mut self, id: ScopeId, depth: usize) {
         let graph = self.graph;
         let scope = &graph.scopes[id];
-        let is_crowded = self.detail == Detail::Least || self.steps.len() > MOST_STEPS;
         let is_block = scope.head.block.is_some() || scope.head.kind.is_join() && !scope.head.name.is_empty();
-        let layers = graph.nodes[scope.nodes.clone()].iter().filter(|node| !is_note(&node.op));
-        if depth > 0 && is_crowded && is_block && layers.count() > 1 {
+        let is_folded = self.steps.len() > MOST_STEPS || is_block && self.detail == Detail::Least;
+        let mut layers = graph.nodes[scope.nodes.clone()].iter().filter(|node| !is_note(&node.op));
+        if depth > 0 && is_folded && layers.nth(1).is_some() {
             let item = Item::Scope(id);
-            return self.boxed(Motif::of(graph, item), describe(graph, item), scope.nodes.clone());
+            let title = if is_block { describe(graph, item) } else { self.summary(scope.nodes.clone()) };
+            return self.boxed(Motif::of(graph, item), title, scope.nodes.clone());
         }
         // A scope with no name is only the wiring of the one around it.
         let depth = depth + usize::from(!scope.head.name.is_empty());
@@ -276,7 +277,7 @@ impl Wiring<'_> {
             Motif::Conv => window.to_owned(),
             Motif::Depthwise => format!("dw {window}"),
             Motif::Linear => "fc".to_owned(),
-            Motif::Pool if op.window().is_none() && self.graph.nodes[id].shape.size() == [1, 1] => "pool".to_owned(),
+            Motif::Pool if *op == Op::AdaptiveAvgPool([1, 1]) => "pool".to_owned(),
             Motif::Pool if self.detail >= Detail::Bare => described.replacen(" pool", "", 1),
             _ => described,
         }
@@ -294,10 +295,7 @@ impl Wiring<'_> {
                     let nodes = graph.scopes[inner].nodes.clone();
                     let name = names.next().unwrap_or_default();
                     let title = if self.detail <= Detail::Short { format!("cell {name}") } else { name.to_owned() };
-                    let step = self.push(Role::Layer(Motif::Other), title, nodes.clone(), vec![]);
-                    if self.detail == Detail::Full {
-                        self.steps[step].note = self.summary(nodes);
-                    }
+                    self.push(Role::Layer(Motif::Other), title, nodes, vec![]);
                 }
                 Item::Node(node) => self.layer(node),
             }
@@ -390,6 +388,8 @@ fn note_word(op: &Op) -> String {
     match op {
         Op::BatchNorm(_) => "bn".to_owned(),
         Op::LocalResponseNorm(_) => "lrn".to_owned(),
+        Op::SampleNorm(norm) => if norm.groups.is_some() { "gn" } else { "ln" }.to_owned(),
+        Op::LayerScale(scale) => if scale.has_weight { "scale" } else { "bias" }.to_owned(),
         Op::StochasticDepth(_) => "drop".to_owned(),
         _ => text::plain(op.kind()).into_owned(),
     }

@@ -129,7 +129,7 @@ impl Canvas<'_> {
         };
         let columns = (1..=curves.len().min(6)).max_by(|&a, &b| size_in(a).total_cmp(&size_in(b))).unwrap_or(1);
         let size = size_in(columns);
-        self.frame[3] -= 1.3 * size * curves.len().div_ceil(columns) as f64;
+        self.frame[3] -= 8.0 + 1.3 * size * curves.len().div_ceil(columns) as f64;
         for (nth, curve) in curves.iter().enumerate() {
             let x = 20.0 + room[0] * (nth % columns) as f64 / columns as f64;
             let y = self.frame[3] + 72.0 + 1.3 * size * (nth / columns + 1) as f64;

@@ -7,58 +7,63 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Flex, Layout, Margin, Rect};
 use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
 
 use self::wiring::{Layouts, Wiring};
 use super::look::{BOLD, Capabilities, FAINT};
 use super::pane::{clip_start, frame, put};
 use crate::app::{Pane, State};
-use crate::graph::{Item, ROOT};
+use crate::graph::{INPUT, Item, ROOT};
 use crate::report::diagram::{Diagram, Subject};
 
 /// With less room, a profile would say too little.
 const LEAST_PROFILE: [u16; 2] = [30, 6];
 const TALLEST_PROFILE: u16 = 20;
+/// Where a pane is this tall, a long row of layers is worth showing even in part.
+const TALL: u16 = 14;
 
 pub fn draw(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let graph = state.graph();
     let diagram = Diagram::new(graph);
+    let inner = area.inner(Margin::new(2, 1));
     let item = state.views.network.outline.selected;
     let is_whole = item == Item::Scope(ROOT);
-    let selected = if is_whole { 0..0 } else { graph.nodes_of(item) };
-    let subject = if is_whole { diagram.signatures().into_iter().next() } else { diagram.subject(item) };
-
-    let inner = area.inner(Margin::new(2, 1));
-    let layouts = subject.as_ref().map(|subject| Layouts::new(&diagram, subject, selected.start));
-    let wiring_in = |room: Rect| layouts.as_ref().map(|layouts| layouts.fitted(room));
-    let (profile_area, wiring) = if diagram.is_one_block() {
-        (None, wiring_in(inner))
-    } else {
-        match layouts.as_ref().and_then(|layouts| share(inner, layouts)) {
-            Some((profile_area, wiring)) => (Some(profile_area), Some(wiring)),
-            None if is_whole => (Some(inner), None),
-            None => (None, wiring_in(inner)),
-        }
+    let selected = if is_whole { INPUT..INPUT } else { graph.nodes_of(item) };
+    let subject = if is_whole { diagram.signatures().next() } else { diagram.subject(item) };
+    let is_focused = state.focus.pane == Pane::Diagram;
+    let Some(subject) = subject else {
+        frame("Diagram", "", is_focused, area, buffer);
+        return;
+    };
+    let centre = if is_whole && inner.height >= TALL { subject.nodes.start } else { selected.start };
+    let layouts = Layouts::new(&diagram, &subject, centre);
+    let (profile_area, mut wiring) = match share(inner, &layouts) {
+        _ if diagram.is_one_block() => (None, Some(layouts.fitted(inner))),
+        Some((profile_area, wiring)) => (Some(profile_area), Some(wiring)),
+        None if is_whole => (Some(inner), None),
+        None => (None, Some(layouts.fitted(inner))),
     };
 
     // A tall pane names its block where that is drawn, and a low one has only its frame for it.
-    let caption = subject.as_ref().filter(|_| wiring.is_some()).map(|subject| caption(subject, inner.width));
-    let has_caption_row = wiring.as_ref().is_some_and(|wiring| profile_area.is_some() && wiring.has_spare_row());
-    let key = format!("height: map size, width: channels, %: {}", diagram.cost_name);
-    let note = match &caption {
-        Some(caption) if !has_caption_row => caption.to_string(),
-        _ if key.len() + 12 <= usize::from(inner.width) => key,
-        _ => format!("% of {}", diagram.cost_name),
-    };
-    frame("Diagram", &note, state.focus.pane == Pane::Diagram, area, buffer);
+    let caption = caption(&subject, inner.width);
+    let caption_row = wiring.as_mut().filter(|_| profile_area.is_some()).and_then(Wiring::take_row);
+    let note = if wiring.is_some() && caption_row.is_none() { caption.to_string() } else { key(&diagram, inner.width) };
+    frame("Diagram", &note, is_focused, area, buffer);
+    if let Some(row) = caption_row {
+        put(caption.centered(), row, 0, buffer);
+    }
     if let Some(profile_area) = profile_area {
         profile::draw(&diagram, &selected, profile_area, capabilities, buffer);
     }
-    if let Some(mut wiring) = wiring {
-        if let Some(caption) = caption.filter(|_| has_caption_row) {
-            put(caption.centered(), wiring.take_row(), 0, buffer);
-        }
+    if let Some(wiring) = wiring {
         wiring.draw(&selected, capabilities, buffer);
     }
+}
+
+/// How to read the profile.
+fn key(diagram: &Diagram<'_>, width: u16) -> String {
+    let key = format!("height: map size, width: channels, %: {}", diagram.cost_name);
+    if key.width() + 12 <= usize::from(width) { key } else { format!("% of {}", diagram.cost_name) }
 }
 
 fn caption(subject: &Subject, width: u16) -> Line<'static> {

@@ -100,16 +100,12 @@ impl Wiring<'_> {
         width <= self.area.width && height <= self.area.height
     }
 
-    pub fn has_spare_row(&self) -> bool {
-        self.size()[1] < self.area.height
-    }
-
-    /// Gives up the row above the drawing.
-    pub fn take_row(&mut self) -> Rect {
+    /// Gives up the row above the drawing, if it has one to spare.
+    pub fn take_row(&mut self) -> Option<Rect> {
         let height = self.size()[1];
-        let row = Rect { y: self.area.bottom() - height - 1, height: 1, ..self.area };
+        let row = self.area.rows().nth(self.area.height.checked_sub(height)?.checked_sub(1)?.into())?;
         self.area = Rect { y: row.bottom(), height, ..self.area };
-        row
+        Some(row)
     }
 
     pub fn draw(&self, selected: &Range<NodeId>, capabilities: Capabilities, buffer: &mut Buffer) {
