@@ -312,16 +312,24 @@ fn block_of(layer: &str) -> &str {
     &outer[..words[..kept].iter().map(|word| word.len() + 1).sum::<usize>() - 1]
 }
 
-/// Ranges of `layers`. Where blocks would be too few to show a trend, each layer is one.
+/// Ranges of `layers`. Where blocks would be too few to show a trend, each layer is one; and where they would be too
+/// many to draw apart, neighbours go together.
 fn blocks(layers: &[String]) -> Vec<Range<usize>> {
     const FEWEST: usize = 4;
-    let mut blocks = Vec::new();
-    let mut start = 0;
-    for (count, _) in layers.iter().map(|layer| block_of(layer)).dedup_with_count() {
-        blocks.push(start..start + count);
-        start += count;
+    const MOST: usize = 300;
+    let mut starts = Vec::new();
+    let mut block = "";
+    for (index, layer) in layers.iter().enumerate() {
+        if !layer.strip_prefix(block).is_some_and(|rest| rest.starts_with('.')) || index == 0 {
+            block = block_of(layer);
+            starts.push(index);
+        }
     }
-    if blocks.len() >= FEWEST { blocks } else { (0..layers.len()).map(|index| index..index + 1).collect() }
+    if starts.len() < FEWEST {
+        starts = (0..layers.len()).collect();
+    }
+    let kept = starts.iter().copied().step_by(starts.len().div_ceil(MOST).max(1));
+    kept.chain([layers.len()]).tuple_windows().map(|(start, end)| start..end).collect()
 }
 
 /// One statistic of every block, from the input to the output. Within a block it rises and falls with each layer's
