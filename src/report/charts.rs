@@ -303,13 +303,16 @@ pub fn snapshot(run: &Run, step: Option<u64>) -> Option<&Snapshot> {
 fn block_of(layer: &str) -> &str {
     let is_number = |word: &str| word.parse::<usize>().is_ok();
     let Some((outer, own)) = layer.rsplit_once('.') else { return layer };
-    let words = outer.split('.').collect_vec();
-    let kept = match words.iter().position(|word| is_number(word)) {
-        Some(first) => first + words[first..].iter().take_while(|word| is_number(word)).count(),
-        None if is_number(own) && words.len() == 1 => return layer,
-        None => 1,
-    };
-    &outer[..words[..kept].iter().map(|word| word.len() + 1).sum::<usize>() - 1]
+    // Each word of the outer name, with the name up to its end.
+    let ends = outer.match_indices('.').map(|(dot, _)| dot).chain([outer.len()]);
+    let mut words = outer.split('.').zip(ends.map(|end| &outer[..end]));
+    let numbers = words.clone().skip_while(|(word, _)| !is_number(word)).take_while(|(word, _)| is_number(word));
+    let numbered = numbers.last().or_else(|| words.find(|(word, _)| word.contains(char::is_numeric)));
+    match numbered {
+        Some((_, block)) => block,
+        None if is_number(own) => layer,
+        None => outer,
+    }
 }
 
 /// Ranges of `layers`. Where blocks would be too few to show a trend, each layer is one; and where they would be too
@@ -317,14 +320,8 @@ fn block_of(layer: &str) -> &str {
 fn blocks(layers: &[String]) -> Vec<Range<usize>> {
     const FEWEST: usize = 4;
     const MOST: usize = 300;
-    let mut starts = Vec::new();
-    let mut block = "";
-    for (index, layer) in layers.iter().enumerate() {
-        if !layer.strip_prefix(block).is_some_and(|rest| rest.starts_with('.')) || index == 0 {
-            block = block_of(layer);
-            starts.push(index);
-        }
-    }
+    let named = layers.iter().map(|layer| block_of(layer)).enumerate();
+    let mut starts = named.dedup_by(|a, b| a.1 == b.1).map(|(index, _)| index).collect_vec();
     if starts.len() < FEWEST {
         starts = (0..layers.len()).collect();
     }
@@ -384,6 +381,21 @@ mod tests {
         let points = &plot.curves[0].points;
         assert_eq!((points.len(), points[0]), (201, [1.0, 2.0]));
         assert!(points[..180].iter().all(|[step, loss]| (loss - (2.0 - step * 1e-6)).abs() < 1e-5));
+    }
+
+    #[test]
+    fn a_layers_name_gives_its_block() {
+        for (layer, block) in [
+            ("layer2.0.downsample.0", "layer2.0"),
+            ("features.2.1.block.0.0", "features.2.1"),
+            ("features.denseblock1.denselayer2.conv1", "features.denseblock1"),
+            ("inception3a.branch2.reduce", "inception3a"),
+            ("stem.conv", "stem"),
+            ("features.3", "features.3"),
+            ("conv1", "conv1"),
+        ] {
+            assert_eq!(block_of(layer), block);
+        }
     }
 
     #[test]
