@@ -28,6 +28,9 @@ impl State {
         self.views.network.outline.carry_over(&old.network.graph, &self.bench.shown);
         self.say_notes(&old.network.notes);
         self.after_change();
+        // A lesson may show hundreds of networks before any effect is carried out.
+        self.effects.retain(|effect| !matches!(effect, Effect::Discard(_)));
+        self.effects.push(Effect::Discard(Arc::new(old)));
     }
 
     /// Tells what an import has to say of itself, apart from what is `known`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crossterm::event::KeyEvent;
 
-use super::{Inquiry, Lesson};
+use super::{Inquiry, Lesson, Shown};
 use crate::graph::Graph;
 use crate::model::{DataShape, ExportFormat, Model, Named, Network, Resolved, RunSpec};
 use crate::report::inside::Sheet;
@@ -32,6 +32,8 @@ pub enum Effect {
     /// Load a run's data, to learn its channels and classes.
     LoadData(RunSpec),
     Estimate(Arc<Graph>, Settings),
+    /// Free a network that is no longer on show, which for a deep one takes a good part of a frame.
+    Discard(Arc<Shown>),
     /// Start runs that were asked for together, or carry them on.
     Start(Vec<Submission>),
     Pause(Vec<RunId>),

@@ -39,6 +39,7 @@ pub(super) struct Postponed {
 }
 
 /// A spec with all that follows from it.
+#[derive(Debug)]
 pub struct Shown {
     pub spec: RunSpec,
     pub network: Network,

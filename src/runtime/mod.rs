@@ -22,7 +22,7 @@ use self::comeback::Diary;
 use self::inspector::Question;
 use self::latest::Latest;
 use self::watch::Watch;
-use crate::app::{Effect, Event, Opening, State, TerminalEffect};
+use crate::app::{Effect, Event, Opening, Shown, State, TerminalEffect};
 use crate::engine;
 use crate::graph::Graph;
 use crate::model::{Named, RunSpec, Use};
@@ -82,6 +82,7 @@ pub struct Runtime {
     following: Option<Watch>,
     inspector: Option<mpsc::Sender<Question>>,
     estimator: Latest<(Arc<Graph>, Settings)>,
+    discarder: Latest<Arc<Shown>>,
     /// A file that was not replaced, but will be if it is asked for again.
     spared: Option<PathBuf>,
     /// A folder that runs are being moved to, and those that have yet to arrive.
@@ -109,6 +110,7 @@ impl Runtime {
             following: None,
             inspector: None,
             estimator,
+            discarder: Latest::spawn(drop),
             spared: None,
             keeping: None,
             writers: Vec::new(),
@@ -158,6 +160,7 @@ impl Runtime {
             Effect::Watch(paths) => self.watch = (!paths.is_empty()).then(|| Watch::files(paths, self.mail.clone())),
             Effect::LoadData(spec) => self.load_data(spec),
             Effect::Estimate(graph, settings) => self.estimator.put((graph, settings)),
+            Effect::Discard(shown) => self.discarder.put(shown),
             Effect::Start(submissions) => self.scheduler.submit(submissions),
             Effect::Pause(ids) => self.scheduler.pause(&ids),
             Effect::Remove(ids) => self.scheduler.remove(&ids),

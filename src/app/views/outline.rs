@@ -177,9 +177,11 @@ impl Outline {
     pub(in crate::app) fn reveal(&mut self, shown: &Shown, item: Item) {
         let graph = &shown.network.graph;
         self.selected = item;
-        self.change(shown, |outline| {
-            outline.open.extend(graph.ancestors(item).map(|scope| graph.scopes[scope].path.clone()))
-        });
+        let open_before = self.open.len();
+        self.open.extend(graph.ancestors(item).map(|scope| graph.scopes[scope].path.clone()));
+        if self.open.len() != open_before {
+            self.rebuild(shown.cells(Numbers::Exact));
+        }
     }
 
     /// Goes to what a new query names, or to the next layer that matches the query.
