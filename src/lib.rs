@@ -11,6 +11,7 @@ pub mod formats;
 pub mod graph;
 pub mod memory;
 pub mod model;
+pub mod parallel;
 pub mod preset;
 pub mod progress;
 pub mod report;

@@ -25,7 +25,7 @@ pub fn plain_lines(text: &str) -> String {
 
 /// The program's own symbols, for a terminal that has only ASCII.
 pub fn ascii(symbol: char) -> Option<char> {
-    const PAIRS: [(&str, char); 17] = [
+    const PAIRS: [(&str, char); 18] = [
         ("─━–—−╌", '-'),
         ("│┃┆╎", '|'),
         ("┌┐└┘├┤┬┴┼╭╮╰╯⊕", '+'),
@@ -37,6 +37,7 @@ pub fn ascii(symbol: char) -> Option<char> {
         ("·…░", '.'),
         ("❄●•◆★■✓", '*'),
         ("○◇□", 'o'),
+        ("µ", 'u'),
         ("█▉▊▋▌▓⊞", '#'),
         ("▍▎▏▒", ':'),
         ("⌊⌈", '['),

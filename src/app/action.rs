@@ -133,6 +133,8 @@ pub enum Action {
         #[arg(value_delimiter = ',')]
         columns: Vec<Column>,
     },
+    /// Measure each layer's time on this machine, or put the times away
+    Time,
     /// Sort the table by a column; with none, by the next
     Sort { column: Option<Column> },
     /// Write counts exactly, with K, M and G, or with 万 and 亿

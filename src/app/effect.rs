@@ -9,7 +9,7 @@ use super::{Inquiry, Lesson, Shown};
 use crate::graph::Graph;
 use crate::model::{DataShape, ExportFormat, Model, Named, Network, Resolved, RunSpec};
 use crate::report::inside::Sheet;
-use crate::run::{Inspection, Memory, Planes, Run, RunEvent, RunId, Settings};
+use crate::run::{Inspection, Memory, Planes, Run, RunEvent, RunId, Settings, Timing};
 use crate::schedule::Submission;
 use crate::store::outputs::Outputs;
 
@@ -34,6 +34,8 @@ pub enum Effect {
     Estimate(Arc<Graph>, Settings),
     /// Free a network that is no longer on show, which for a deep one takes a good part of a frame.
     Discard(Arc<Shown>),
+    /// Measure how long each layer takes.
+    Time(Box<Network>, Settings),
     /// Start runs that were asked for together, or carry them on.
     Start(Vec<Submission>),
     Pause(Vec<RunId>),
@@ -98,6 +100,7 @@ pub enum Event {
     /// How far the data has loaded, or `None` when nothing is loading.
     Loading(Option<f64>),
     Estimated(Arc<Graph>, Option<Memory>),
+    Timed(Arc<Graph>, Result<Arc<Timing>, String>),
     Run(RunId, RunEvent),
     Found(Vec<Found>),
     Inspected(Box<Inquiry>, Result<Arc<Inspection>, String>),

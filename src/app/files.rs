@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::ValueEnum;
 use itertools::Itertools;
 
 use super::{Effect, ListedRun, Output, Pane, State, View};
@@ -11,7 +10,7 @@ use crate::model::ExportFormat;
 use crate::report::evaluation::Matrix;
 use crate::report::figure::Framing;
 use crate::report::inside::{Sheet, evidence_table};
-use crate::report::layers::{Cells, Column};
+use crate::report::layers::Column;
 use crate::report::numbers::Numbers;
 use crate::report::table::Table;
 use crate::report::{diagram, figure, runs, summary};
@@ -191,8 +190,10 @@ impl State {
             return self.diagram(Some(selected).filter(|path| !path.is_empty()));
         }
         let numbers = if format == Format::Csv { Numbers::Bare } else { self.numbers };
-        let cells = Cells { graph, fields: &graph.fields(), numbers };
-        Ok(format.written(&summary::table(cells, &(1..graph.nodes.len()).collect_vec(), Column::value_variants())))
+        let cells = self.bench.shown.cells(numbers);
+        let columns =
+            Column::ALL.into_iter().filter(|column| !column.is_timed() || cells.timing.is_some()).collect_vec();
+        Ok(format.written(&summary::table(cells, &(1..graph.nodes.len()).collect_vec(), &columns)))
     }
 
     fn export_inside(&self, file: &Path) -> Result<Output> {

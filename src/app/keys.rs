@@ -66,6 +66,7 @@ pub const GROUPS: [(&str, &[Binding]); 8] = [
             bind(&[("F", "prompt filter")], "filter the table"),
             bind(&[("m", "minor")], "hide batch norm and activation rows"),
             bind(&[("c", "columns")], "choose the columns"),
+            bind(&[("ctrl-t", "time")], "measure each layer's time on this machine"),
             bind(&[("s", "sort")], "sort by the next column").footer("sort", &[Catalogue]),
             bind(&[("u", "numbers")], "exact numbers, K/M/G, or Chinese units"),
         ],

@@ -18,6 +18,7 @@ mod options;
 mod popup;
 mod runs;
 mod search;
+mod timing;
 mod training;
 mod update;
 mod views;
@@ -90,8 +91,10 @@ impl State {
         self.bench.shown.cells(self.numbers)
     }
 
-    /// Whether a file or a data set is being read, or a run of this program's is training.
+    /// Whether a file or a data set is being read, layers are being timed, or a run of this program's is training.
     pub fn is_busy(&self) -> bool {
-        self.bench.is_waiting() || self.runs.entries().iter().any(ListedRun::is_training)
+        self.bench.is_waiting()
+            || matches!(self.bench.shown.measurement, timing::Measurement::Asked) && self.shows_times()
+            || self.runs.entries().iter().any(ListedRun::is_training)
     }
 }

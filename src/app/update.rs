@@ -33,6 +33,7 @@ impl State {
         self.tend_lesson();
         self.inquire();
         self.tend_cells();
+        self.tend_timing();
         if self.focus.view == View::Compare {
             self.views.compare.follow(&self.bench);
         }
@@ -54,6 +55,7 @@ impl State {
             Event::Data(spec, found) => self.data_loaded(&spec, found)?,
             Event::Loading(fraction) => self.footer.loading = fraction,
             Event::Estimated(graph, memory) => self.bench.estimated(&graph, memory),
+            Event::Timed(graph, timing) => self.timed(&graph, timing)?,
             Event::Run(id, event) => self.run_event(id, event)?,
             Event::Found(found) => self.runs.found(found),
             Event::Inspected(inquiry, found) => self.inspector.answered(&inquiry, found),
@@ -159,6 +161,7 @@ impl State {
             Action::Minor { hidden } => outline.hide_minor(shown, hidden),
             Action::Columns { columns } if columns.is_empty() => self.popup = Some(Popup::Columns { selected: 0 }),
             Action::Columns { columns } => outline.show_columns(|column| columns.contains(&column)),
+            Action::Time => self.toggle_times(),
             Action::Sort { column } => outline.change(shown, |outline| outline.sort_by(column)),
             Action::Numbers { numbers } => chosen_or_next(&mut self.numbers, numbers),
             Action::Find { words } => outline.find(shown, Some(words.join(" ")), false)?,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::data_shapes::{DataShapes, Knowledge};
+use super::timing::Measurement;
 use crate::graph::{Field, Graph};
 use crate::model::{LIVE_MACS, Network, Resolved, RunSpec, Use};
 use crate::preset::Misfit;
@@ -48,6 +49,7 @@ pub struct Shown {
     pub trained: Result<Arc<Resolved>, String>,
     /// The network may still change, when its data is in.
     pub(super) lacks_data: bool,
+    pub(super) measurement: Measurement,
 }
 
 impl Workbench {
@@ -107,6 +109,7 @@ impl Shown {
             fields: network.graph.fields(),
             trained: trained.map(Arc::new).map_err(why_not),
             lacks_data: knowledge == Knowledge::Lacking,
+            measurement: Measurement::None,
             network,
             spec,
         })
@@ -118,7 +121,8 @@ impl Shown {
     }
 
     pub fn cells(&self, numbers: Numbers) -> Cells<'_> {
-        Cells { graph: &self.network.graph, fields: &self.fields, numbers }
+        let timing = if let Measurement::Done(timing) = &self.measurement { Some(&**timing) } else { None };
+        Cells { graph: &self.network.graph, fields: &self.fields, timing, numbers }
     }
 
     /// Whether training takes a smaller network than the one on show.

@@ -43,7 +43,7 @@ enum Command {
     /// List the presets, with their parameters and MACs
     List(list::List),
     /// Show each layer's shape, parameters and MACs
-    Summary(summary::Summary),
+    Summary(Box<summary::Summary>),
     /// Compare two networks stage by stage
     Diff(diff::Diff),
     /// Train with no screen

@@ -201,9 +201,9 @@ impl Predictor<'_> {
         };
         let name = data::shown(path);
         if let Pixels::Floats(floats) = &pixels
+            && self.preparation.assumption().is_none()
             && let Some(white) = FloatRange::measure(floats, shape).white()
             && !self.preparation.preprocessing.keeps(white)
-            && self.preparation.assumption().is_none()
         {
             let wanted = self.preparation.preprocessing.scaling();
             self.note(&format!(

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::options::{ModelOptions, model_argument, setting};
+use super::options::{ModelOptions, TrainingOptions, model_argument};
 use super::output::{self, TableFormat, TableOptions};
 use super::waiting::with_progress;
 use crate::engine;
@@ -11,8 +11,7 @@ use crate::graph::Item;
 use crate::model::Use;
 use crate::report::layers::{Cells, Column};
 use crate::report::summary;
-use crate::run::Setting;
-use crate::train::{DataCache, data_request, data_shape};
+use crate::train::{DataCache, data_request, data_shape, time_layers};
 
 #[derive(clap::Args)]
 #[command(mut_arg("model", model_argument))]
@@ -29,25 +28,22 @@ pub struct Summary {
     /// Show only the layers whose name or type holds these words
     #[arg(long, value_name = "WORDS")]
     filter: Option<String>,
-    /// The batch size for the estimate of training memory
-    #[arg(long, value_name = "N")]
-    batch: Option<String>,
-    /// Take the channels and the classes from this data
-    #[arg(long, value_name = "PATH", value_parser = setting("data"))]
-    data: Option<Setting>,
+    /// Measure each layer's time on this machine, in a training step
+    #[arg(long)]
+    time: bool,
     #[command(flatten)]
     options: ModelOptions,
+    #[command(flatten)]
+    training: TrainingOptions,
 }
 
 impl Summary {
-    pub fn run(self) -> Result<()> {
-        let mut spec = self.options.open(&self.model)?;
-        if let Some(batch) = &self.batch {
-            spec.set(Setting::parse("batch", batch).map_err(anyhow::Error::msg)?);
+    pub fn run(mut self) -> Result<()> {
+        if self.time && !self.columns.iter().any(|column| column.is_timed()) {
+            self.columns.extend(Column::ALL.into_iter().filter(|column| column.is_timed()));
         }
-        if let Some(data) = self.data.clone() {
-            spec.set(data);
-        }
+        let is_timed = self.columns.iter().chain(&self.sort).any(|column| column.is_timed());
+        let spec = self.training.apply(self.options.open(&self.model)?);
         let mut shape = None;
         if spec.data().is_some() {
             let request = data_request(&spec, &spec.network(None, Use::Showing)?);
@@ -64,9 +60,10 @@ impl Summary {
         let graph = &*network.graph;
         let settings = spec.settings_for(&network);
         let memory = engine::estimate_memory(graph, settings.batch, settings.optimizer).ok();
+        let timing = is_timed.then(|| with_progress("timing", |_| time_layers(&network, &settings))).transpose()?;
 
         let numbers = self.table.numbers();
-        let cells = Cells { graph, fields: &graph.fields(), numbers };
+        let cells = Cells { graph, fields: &graph.fields(), timing: timing.as_ref(), numbers };
         let is_wanted = |&id: &usize| self.filter.as_ref().is_none_or(|words| cells.matches(Item::Node(id), words));
         let mut layers = (1..graph.nodes.len()).filter(is_wanted).collect_vec();
         if let Some(column) = self.sort {
@@ -80,6 +77,7 @@ impl Summary {
         let outputs = graph.outputs.iter().map(|&id| &graph.nodes[id].shape).join(", ");
         let totals = summary::totals(graph, numbers, memory.as_ref())
             .into_iter()
+            .chain(timing.as_ref().map(|timing| ("time", summary::timing_line(timing))))
             .map(|(label, line)| format!("{label:<8}{line}\n"));
         let around = [format!("{title}  {} → {outputs}\n\n", graph.input()), format!("\n{}", totals.format(""))];
         self.table.print(&summary::table(cells, &layers, &self.columns), [&around[0], &around[1]], Default::default)

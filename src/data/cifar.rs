@@ -11,8 +11,9 @@ use super::fit::{Fit, Fitter, Layout};
 use super::listing::{Listing, file_name};
 use super::parts::{Parts, Purpose};
 use super::pickle::{Pickle, PickledArray};
-use super::work::{self, ensure_room, ensure_room_for_images, in_parallel};
+use super::work::{self, ensure_room, ensure_room_for_images};
 use super::{Request, Split, labels};
+use crate::parallel::in_parallel;
 use crate::progress::Progress;
 use crate::text;
 

@@ -7,8 +7,9 @@ use super::dataset::Loaded;
 use super::fit::{self, Fit, Fitter, Layout, Value};
 use super::labels::{self, Labels};
 use super::parts::Purpose;
-use super::work::{self, ensure_room, ensure_room_for_images, in_parallel};
+use super::work::{self, ensure_room, ensure_room_for_images};
 use super::{Pixels, Request, Split};
+use crate::parallel::{self, in_parallel};
 use crate::progress::Progress;
 
 pub struct Images<'a> {
@@ -74,7 +75,7 @@ impl<'a> Images<'a> {
         let from_len: usize = layout.shape.iter().product();
         let to_len: usize = shape.iter().product();
         // Each thread holds an image as stored, as decoded and as converted.
-        ensure_room(&[from_len, 20, work::threads()], &format!("reading {name}"), "save smaller images")?;
+        ensure_room(&[from_len, 20, parallel::threads()], &format!("reading {name}"), "save smaller images")?;
         let fitter = Fitter::new(layout, shape, Fit::Stretch)?;
         let mut pixels = vec![T::default(); count * to_len];
         let per_job = work::images_per_job(from_len.max(to_len) * number.width);
@@ -129,6 +130,13 @@ fn checked(values: Vec<f64>, usable: impl Fn(f64) -> bool, advice: &'static str)
 }
 
 fn as_floats(number: Number, stored: Vec<u8>) -> Result<Vec<f32>, Unusable> {
+    // The usual kind needs no detour through double precision.
+    if number == (Number { kind: Kind::Float, width: 4, big_endian: false }) {
+        let floats: Vec<f32> = stored.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
+        if floats.iter().fold(true, |so_far, value| so_far & value.is_finite()) {
+            return Ok(floats);
+        }
+    }
     let advice = "every value must be finite in single precision";
     let values = checked(number.decode(&stored), |value| (value as f32).is_finite(), advice)?;
     Ok(values.iter().map(|&value| value as f32).collect())

@@ -11,7 +11,8 @@ use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
 
 use super::fit::{Fit, Fitter, Layout};
 use super::shown;
-use super::work::{ensure_room_for_images, in_parallel};
+use super::work::ensure_room_for_images;
+use crate::parallel::in_parallel;
 use crate::text;
 
 /// For a file and for its decoded pixels. Several threads may each hold this much.

@@ -11,8 +11,9 @@ use super::labels::some_of;
 use super::listing::shown;
 use super::parts::{Purpose, unseen_note};
 use super::picture::{Picture, fingerprint_of};
-use super::work::{ensure_room_for_images, in_parallel};
+use super::work::ensure_room_for_images;
 use super::{Channels, Fit, Request, Split};
+use crate::parallel::in_parallel;
 use crate::progress::Progress;
 use crate::text;
 

@@ -110,10 +110,8 @@ impl FloatRange {
         let mut ranges = vec![[f32::INFINITY, f32::NEG_INFINITY]; channels];
         for (index, plane) in floats.chunks(height * width).enumerate() {
             let [least, most] = &mut ranges[index % channels];
-            for &value in plane {
-                *least = least.min(value);
-                *most = most.max(value);
-            }
+            *least = plane.iter().copied().fold(*least, f32::min);
+            *most = plane.iter().copied().fold(*most, f32::max);
         }
         Self(ranges)
     }

@@ -9,9 +9,10 @@ use rand_pcg::Pcg64Mcg;
 use super::dataset::Loaded;
 use super::fit::{Fit, Value};
 use super::parts::Purpose;
-use super::work::{self, ensure_room_for_images, in_parallel};
+use super::work::{self, ensure_room_for_images};
 use super::{Request, Split};
 use crate::digest::seed_from;
+use crate::parallel::in_parallel;
 use crate::progress::Progress;
 
 pub const CLASSES: [&str; 8] = ["disc", "cross", "triangle", "ring", "bar", "frame", "dots", "corner"];

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use dfdx::prelude::{Device, Storage};
 
-use super::plan::{Layout, Map, Plan};
+use super::plan::{Layout, Map, Plan, Purpose};
+use crate::graph::Graph;
 
 /// Floats on a device, in the form that dfdx's optimizers and tensors take.
 pub type Buffer<K> = <<K as Kernels>::Device as Storage<f32>>::Vec;
@@ -54,6 +56,8 @@ pub struct Pass<'a> {
     pub seed: u32,
     /// Run the probes.
     pub probe: bool,
+    /// Measure each step.
+    pub is_timed: bool,
 }
 
 /// A batch's cross-entropy.
@@ -69,9 +73,13 @@ pub trait Kernels: Sized {
     type Program;
 
     fn device(&self) -> &Self::Device;
+    fn zeros(&self, len: usize) -> Result<Buffer<Self>> {
+        super::trainer::zeros(self.device(), len)
+    }
     /// For the header: the processor and how much of it is used.
     fn describe(&self) -> String;
-    fn layout(&self, batch: usize) -> Layout;
+    /// With the samples of one pass, which for a prediction may be fewer than `batch`.
+    fn layout(&self, graph: &Graph, batch: usize, purpose: Purpose<'_>) -> (Layout, usize);
     /// Bytes that are still free for a run.
     fn free_memory(&self) -> u64;
     fn prepare(&mut self, plan: Plan) -> Result<Self::Program>;
@@ -89,12 +97,18 @@ pub trait Kernels: Sized {
     /// What the probes wrote in the latest pass that ran them.
     fn probes(&mut self, program: &Self::Program) -> Result<Vec<f32>>;
 
+    /// How long each forward and each backward step took in the latest timed pass, if the device can tell.
+    fn step_times(_: &Self::Program) -> Option<&[Vec<Duration>; 2]> {
+        None
+    }
+
     /// Runs dfdx's plain loops with the processor's widest instructions, where they run on the host.
     fn accelerated<T>(&self, work: impl FnOnce() -> T) -> T {
         work()
     }
 
-    fn upload(&mut self, values: &[f32], buffer: &mut Buffer<Self>) -> Result<()>;
+    /// Has `write` set a buffer's values. What it leaves alone is zero, or else as it was.
+    fn upload(&mut self, buffer: &mut Buffer<Self>, write: &mut dyn FnMut(&mut [f32]) -> Result<()>) -> Result<()>;
     fn download(&mut self, buffer: &Buffer<Self>) -> Result<Vec<f32>>;
     /// Copies as many floats as the shorter of the two holds.
     fn copy_start(&mut self, from: &Buffer<Self>, to: &mut Buffer<Self>) -> Result<()>;

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 
+use super::cpu::choose_layout;
 use super::plan::{Layout, Parameters, Plan, Purpose};
 use super::{Setup, cards_for};
 use crate::graph::{Frozen, Graph, INPUT};
@@ -9,13 +10,15 @@ use crate::run::{Memory, Optimizer};
 use crate::text;
 
 /// For the widest CPU vectors, so that the figure does not depend on the machine that shows it.
-pub(super) const CPU_LAYOUT: Layout = Layout { lanes: 16, staggered: true };
+pub(super) fn cpu_layout(graph: &Graph, batch: usize) -> Layout {
+    choose_layout(graph, batch, PLAIN_TRAINING, 16, 1, None).0
+}
 
 const PLAIN_TRAINING: Purpose<'_> = Purpose::Training { start: INPUT, probes: &[], smoothing: 0.0 };
 
 pub fn estimate_memory(graph: &Graph, batch: usize, optimizer: Optimizer) -> Result<Memory> {
     let parameters = Parameters::new(graph, &Frozen::default());
-    let plan = Plan::compile(graph, &parameters, CPU_LAYOUT, batch, PLAIN_TRAINING)?;
+    let plan = Plan::compile(graph, &parameters, cpu_layout(graph, batch), batch, PLAIN_TRAINING)?;
     let stored = memory(&parameters, &plan, Some(optimizer));
     // The kernels' padding counts as workspace, so that the other items are four bytes a number.
     let gradients = graph.total().params.saturating_mul(4);

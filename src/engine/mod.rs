@@ -16,6 +16,7 @@ mod trainer;
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 pub use init::initial_weights;
@@ -23,7 +24,8 @@ pub use kernels::{Images, Pick};
 pub use memory::{estimate_memory, fit_together};
 pub use mixing::Mixing;
 
-use self::cpu::{Cpu, Isa};
+use self::cpu::{Cpu, InLanes, Isa};
+use self::plan::Purpose;
 use self::trainer::Trainer;
 use crate::graph::{Frozen, Graph, INPUT, NodeId, OPTIMIZER_PREFIX, Tensor, TensorSpec, Weights};
 use crate::run::{Device, LayerStatistics, Length, Optimizer, Setting, Settings};
@@ -89,6 +91,11 @@ impl Setup {
         Self { traces: true, ..Self::inference(graph, 1, keep) }
     }
 
+    fn inference_purpose(&self) -> Purpose<'_> {
+        let keep = &self.keep;
+        if self.traces { Purpose::Tracing { keep } } else { Purpose::Inference { start: self.start, keep } }
+    }
+
     /// Of one forward pass.
     fn batch_macs(&self) -> u64 {
         self.graph.total().macs.saturating_mul(self.batch as u64)
@@ -129,8 +136,12 @@ pub struct Outcome {
 pub trait Engine {
     /// The processor and how much of it is used.
     fn describe(&self) -> String;
+    /// Ends the description.
+    fn set_remark(&mut self, remark: String);
     /// Takes the gradients of a batch, and moves the running statistics.
     fn differentiate(&mut self, batch: &Batch<'_>, measure: bool) -> Result<Outcome>;
+    /// Does the same, and gives each node's time going forward and going backward.
+    fn time_layers(&mut self, batch: &Batch<'_>) -> Result<Vec<[Duration; 2]>>;
     /// Applies the gradients as update `number`, counted from 1.
     fn update(&mut self, settings: &Settings, rate: f64, number: u64) -> Result<()>;
     /// For each node of [`Setup::keep`], its values for `picks` as N×C×H×W, using the running statistics.
@@ -171,7 +182,7 @@ pub trait Engine {
 }
 
 /// Gives a tensor by its name.
-pub type Fetch<'a, 'tensor> = &'a dyn Fn(&str) -> Result<Cow<'tensor, Tensor>>;
+pub type Fetch<'a, 'tensor> = &'a (dyn Fn(&str) -> Result<Cow<'tensor, Tensor>> + Sync);
 
 /// The cores that this process may use.
 pub fn cores() -> usize {
@@ -205,36 +216,45 @@ pub fn check(setup: &Setup) -> Result<()> {
     match setup.device {
         Device::Cuda(index) => cuda::check(index, setup),
         Device::Auto if (0..cards_for(setup)).any(|index| cuda::check(index, setup).is_ok()) => Ok(()),
-        Device::Auto | Device::Cpu => memory::check(setup, |_| memory::CPU_LAYOUT, crate::memory::available_memory()),
+        Device::Auto | Device::Cpu => {
+            memory::check(setup, |batch| memory::cpu_layout(&setup.graph, batch), crate::memory::available_memory())
+        }
     }
 }
 
 pub fn open(setup: &Setup) -> Result<Box<dyn Engine>> {
-    let on_a_card = match setup.device {
-        Device::Cuda(index) => Some(cuda::open(index, setup)?),
-        Device::Auto if setup.is_worth_a_card() => cuda::open_anywhere(setup),
-        Device::Auto | Device::Cpu => None,
-    };
-    match on_a_card {
-        Some(engine) => Ok(engine),
-        None => open_cpu(setup, std::env::var(SIMD_VARIABLE).ok().as_deref()),
+    let on_cpu = || open_cpu(setup, std::env::var(SIMD_VARIABLE).ok().as_deref(), None);
+    match setup.device {
+        Device::Cuda(index) => cuda::open(index, setup),
+        Device::Auto if cards_for(setup) > 0 => cuda::open_anywhere(setup).or_else(|refusal| {
+            let mut engine = on_cpu()?;
+            engine.set_remark(format!("no GPU took it: {refusal:#}"));
+            Ok(engine)
+        }),
+        Device::Auto | Device::Cpu => on_cpu(),
     }
 }
 
 /// Uses the instruction set named, or else the best that the processor has.
-fn open_cpu(setup: &Setup, wanted: Option<&str>) -> Result<Box<dyn Engine>> {
-    fn with<S: Isa>(simd: Option<S>, setup: &Setup, wanted: Option<&str>) -> Option<Result<Box<dyn Engine>>> {
+fn open_cpu(setup: &Setup, wanted: Option<&str>, in_lanes: Option<InLanes>) -> Result<Box<dyn Engine>> {
+    fn with<S: Isa>(
+        simd: Option<S>,
+        setup: &Setup,
+        wanted: Option<&str>,
+        in_lanes: Option<InLanes>,
+    ) -> Option<Result<Box<dyn Engine>>> {
         let simd = simd.filter(|_| wanted.is_none_or(|name| name == S::NAME))?;
-        let kernels = Cpu::new(simd, setup.threads.unwrap_or_else(default_threads));
+        let kernels = Cpu::new(simd, setup.threads.unwrap_or_else(default_threads), in_lanes);
         Some(kernels.and_then(|kernels| Ok(Box::new(Trainer::new(kernels, setup)?) as Box<dyn Engine>)))
     }
     let best = None;
     #[cfg(target_arch = "x86_64")]
     let best = best.or_else(|| {
-        with(pulp::x86::V4::try_new(), setup, wanted).or_else(|| with(pulp::x86::V3::try_new(), setup, wanted))
+        with(pulp::x86::V4::try_new(), setup, wanted, in_lanes)
+            .or_else(|| with(pulp::x86::V3::try_new(), setup, wanted, in_lanes))
     });
     #[cfg(target_arch = "aarch64")]
-    let best = best.or_else(|| with(pulp::aarch64::Neon::try_new(), setup, wanted));
-    best.or_else(|| with(Some(pulp::Scalar), setup, wanted))
+    let best = best.or_else(|| with(pulp::aarch64::Neon::try_new(), setup, wanted, in_lanes));
+    best.or_else(|| with(Some(pulp::Scalar), setup, wanted, in_lanes))
         .unwrap_or_else(|| bail!("{SIMD_VARIABLE} names an instruction set that this processor lacks; unset it"))
 }

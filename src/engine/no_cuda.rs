@@ -18,6 +18,6 @@ pub fn open(_: usize, _: &Setup) -> Result<Box<dyn Engine>> {
     )
 }
 
-pub fn open_anywhere(_: &Setup) -> Option<Box<dyn Engine>> {
-    None
+pub fn open_anywhere(setup: &Setup) -> Result<Box<dyn Engine>> {
+    open(0, setup)
 }

@@ -3,8 +3,10 @@
 //! The parameters live in one of dfdx's flat buffers rather than in a tensor, because a tensor lends no pointer and
 //! would have to be copied out for every step. dfdx's tape therefore starts at the logits.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use dfdx::prelude::{AdamConfig, Device, Momentum, SgdConfig, Storage, WeightDecay};
@@ -15,6 +17,7 @@ use super::memory::plan_within;
 use super::plan::{Parameters, Plan, Purpose};
 use super::{Batch, Engine, Fetch, Outcome, Setup};
 use crate::graph::{Graph, INPUT, NodeId, OPTIMIZER_PREFIX, Tap, Tensor, TensorSpec};
+use crate::parallel::in_parallel;
 use crate::run::{LayerStatistics, Optimizer, Settings};
 
 pub struct Trainer<K: Kernels> {
@@ -22,7 +25,11 @@ pub struct Trainer<K: Kernels> {
     parameters: Parameters,
     taps: Vec<Tap>,
     training: Option<K::Program>,
-    inference: K::Program,
+    /// Programs that predict, by the samples that they were asked for. Each is prepared when it is first needed.
+    inference: HashMap<usize, K::Program>,
+    /// The samples of the largest.
+    inference_batch: usize,
+    setup: Setup,
     /// From the images to the node at which the other two start.
     extraction: Option<K::Program>,
     store: Store<K>,
@@ -30,6 +37,8 @@ pub struct Trainer<K: Kernels> {
     moments: Vec<Buffer<K>>,
     /// Copies of the trained parameters and their gradients, if others are frozen. dfdx updates only whole buffers.
     trained: Option<[Buffer<K>; 2]>,
+    is_timed: bool,
+    remark: Option<String>,
     // Last, so that the device outlives what was allocated on it.
     kernels: K,
 }
@@ -43,6 +52,17 @@ pub(super) fn zeros<D: Device<f32>>(device: &D, len: usize) -> Result<<D as Stor
     Storage::<f32>::try_alloc_len(device, len.max(1)).map_err(failed)
 }
 
+fn compile<K: Kernels>(
+    kernels: &K,
+    graph: &Graph,
+    parameters: &Parameters,
+    purpose: Purpose<'_>,
+    batch: usize,
+) -> Result<Plan> {
+    let (layout, batch) = kernels.layout(graph, batch, purpose);
+    Plan::compile(graph, parameters, layout, batch, purpose)
+}
+
 impl<K: Kernels> Trainer<K> {
     pub fn new(mut kernels: K, setup: &Setup) -> Result<Self> {
         let graph = setup.graph.clone();
@@ -50,24 +70,21 @@ impl<K: Kernels> Trainer<K> {
         let taps = graph.trained_taps(&setup.frozen);
         let probes: Vec<NodeId> = taps.iter().map(|tap| tap.output).collect();
         let start = setup.start;
-        let keep = &setup.keep;
 
         let features = [start];
         let to_extract = (start != INPUT).then_some(Purpose::Inference { start: INPUT, keep: &features });
         let to_train =
             setup.optimizer.map(|_| Purpose::Training { start, probes: &probes, smoothing: setup.label_smoothing });
-        let to_infer = if setup.traces { Purpose::Tracing { keep } } else { Purpose::Inference { start, keep } };
-        let compile = |purpose, batch| Plan::compile(&graph, &parameters, kernels.layout(batch), batch, purpose);
+        let compile = |purpose, batch| compile(&kernels, &graph, &parameters, purpose, batch);
         let free = kernels.free_memory();
         let plan = |purpose| plan_within(free, setup, &parameters, |batch| compile(purpose, batch));
         let training = to_train.map(plan).transpose()?;
         let extraction = to_extract.map(plan).transpose()?;
-        let inference = plan(to_infer)?;
+        let inference_batch = plan(setup.inference_purpose())?.batch;
 
         let training = training.map(|plan| kernels.prepare(plan)).transpose()?;
         let extraction = extraction.map(|plan| kernels.prepare(plan)).transpose()?;
-        let inference = kernels.prepare(inference)?;
-        let buffer = |len: usize| zeros(kernels.device(), len);
+        let buffer = |len: usize| kernels.zeros(len);
         let gradients = buffer(if training.is_some() || setup.traces { parameters.len } else { 0 })?;
         let store = Store { parameters: buffer(parameters.len)?, gradients, running: buffer(parameters.running_len)? };
         let moments = (0..setup.optimizer.map_or(0, Optimizer::moments))
@@ -77,7 +94,22 @@ impl<K: Kernels> Trainer<K> {
         if parameters.trained_len < parameters.len {
             trained = Some([buffer(parameters.trained_len)?, buffer(parameters.trained_len)?]);
         }
-        Ok(Self { graph, parameters, taps, training, inference, extraction, store, moments, trained, kernels })
+        Ok(Self {
+            graph,
+            parameters,
+            taps,
+            training,
+            inference: HashMap::new(),
+            inference_batch,
+            setup: setup.clone(),
+            extraction,
+            store,
+            moments,
+            trained,
+            is_timed: false,
+            remark: None,
+            kernels,
+        })
     }
 
     /// Where each element of the tensors is in its buffer, and which of the tensors it belongs to.
@@ -125,7 +157,14 @@ impl<K: Kernels> Trainer<K> {
 
 impl<K: Kernels> Engine for Trainer<K> {
     fn describe(&self) -> String {
-        self.kernels.describe()
+        match &self.remark {
+            Some(remark) => format!("{}; {remark}", self.kernels.describe()),
+            None => self.kernels.describe(),
+        }
+    }
+
+    fn set_remark(&mut self, remark: String) {
+        self.remark = Some(remark);
     }
 
     fn differentiate(&mut self, batch: &Batch<'_>, measure: bool) -> Result<Outcome> {
@@ -137,7 +176,7 @@ impl<K: Kernels> Engine for Trainer<K> {
         ensure!(batch.picks.len() == plan.batch && labels.len() == plan.batch, "the batch is not the size planned for");
         ensure!(labels.iter().all(|&label| (label as usize) < classes), "a label is past the network's last class");
 
-        let pass = Pass { labels, seed: batch.seed, probe: measure };
+        let pass = Pass { labels, seed: batch.seed, probe: measure, is_timed: self.is_timed };
         self.kernels.feed(program, batch.images, batch.picks, pass)?;
         self.kernels.forward(program, &mut self.store, pass)?;
         let Loss { mean, logits } = self.kernels.backward(program, &mut self.store, pass)?;
@@ -148,6 +187,22 @@ impl<K: Kernels> Engine for Trainer<K> {
             layers = Some(self.statistics(&probes)?);
         }
         Ok(Outcome { loss: mean, logits, layers })
+    }
+
+    fn time_layers(&mut self, batch: &Batch<'_>) -> Result<Vec<[Duration; 2]>> {
+        self.is_timed = true;
+        let outcome = self.differentiate(batch, false);
+        self.is_timed = false;
+        outcome?;
+        let program = self.training.as_ref().context("this engine only predicts")?;
+        let step_times = K::step_times(program).context("layers are timed only on the CPU")?;
+        let mut times = vec![[Duration::ZERO; 2]; self.graph.nodes.len()];
+        for (pass, (owners, step_times)) in K::plan(program).owners.iter().zip(step_times).enumerate() {
+            for (&owner, &time) in owners.iter().zip(step_times) {
+                times[owner][pass] += time;
+            }
+        }
+        Ok(times)
     }
 
     fn update(&mut self, settings: &Settings, rate: f64, number: u64) -> Result<()> {
@@ -179,21 +234,36 @@ impl<K: Kernels> Engine for Trainer<K> {
     }
 
     fn infer(&mut self, images: &Images, picks: &[Pick]) -> Result<Vec<Vec<f32>>> {
-        run_forward(&mut self.kernels, &mut self.inference, &mut self.store, images, picks)
+        let mut kept = vec![Vec::new(); self.setup.keep.len()];
+        for picks in picks.chunks(self.inference_batch) {
+            // A pass costs as much when it is not full, so a few samples get a program of their own.
+            let batch = picks.len().next_power_of_two().min(self.inference_batch);
+            if !self.inference.contains_key(&batch) {
+                let plan =
+                    compile(&self.kernels, &self.graph, &self.parameters, self.setup.inference_purpose(), batch)?;
+                self.inference.insert(batch, self.kernels.prepare(plan)?);
+            }
+            let program = self.inference.get_mut(&batch).expect("it was just prepared");
+            run_forward(&mut self.kernels, program, &mut self.store, images, picks, &mut kept)?;
+        }
+        Ok(kept)
     }
 
     fn features(&mut self, images: &Images, picks: &[Pick]) -> Result<Vec<f32>> {
         let program = self.extraction.as_mut().context("this engine starts at the images")?;
-        Ok(run_forward(&mut self.kernels, program, &mut self.store, images, picks)?.swap_remove(0))
+        let mut features = Vec::new();
+        run_forward(&mut self.kernels, program, &mut self.store, images, picks, std::slice::from_mut(&mut features))?;
+        Ok(features)
     }
 
     fn trace(&mut self, gradient: &[f32]) -> Result<Vec<f32>> {
         let _flush = FlushDenormals::new();
-        self.kernels.trace(&mut self.inference, &mut self.store, gradient)?;
-        let plan = K::plan(&self.inference);
+        let program = self.inference.get_mut(&1).context("a trace follows a prediction of one sample")?;
+        self.kernels.trace(program, &mut self.store, gradient)?;
+        let plan = K::plan(program);
         let mut values = vec![0.0; plan.outputs[1].channels * plan.outputs[1].pixels()];
         if let Some(map) = plan.traced_gradient {
-            self.kernels.gather(&self.inference, map, &mut values)?;
+            self.kernels.gather(program, map, &mut values)?;
         }
         Ok(values)
     }
@@ -252,44 +322,48 @@ impl<K: Kernels> Engine for Trainer<K> {
 
     fn load_each(&mut self, with_optimizer: bool, fetch: Fetch<'_, '_>) -> Result<()> {
         let sections = self.sections(with_optimizer);
+        let parameters = &self.parameters;
         let buffers = [&mut self.store.parameters, &mut self.store.running].into_iter().chain(&mut self.moments);
         for ((prefix, specs), buffer) in sections.into_iter().zip(buffers) {
-            let mut flat = vec![0.0; Storage::<f32>::len(self.kernels.device(), buffer)];
-            for spec in specs {
-                let name = format!("{prefix}{}", spec.name);
-                let tensor = fetch(&name)?;
-                let fits = tensor.values.len() == spec.shape.iter().product::<usize>();
-                ensure!(fits, "the weights have no {name} of shape {:?}", spec.shape);
-                self.parameters.each_element(&spec, |theirs, ours| flat[ours] = tensor.values[theirs]);
-            }
-            self.kernels.upload(&flat, buffer)?;
+            self.kernels.upload(buffer, &mut |flat| {
+                let parts = parameters.split(&specs, flat);
+                let loaded = in_parallel(parts.into_iter(), |(spec, part)| {
+                    let name = format!("{prefix}{}", spec.name);
+                    let tensor = fetch(&name)?;
+                    let fits = tensor.values.len() == spec.shape.iter().product::<usize>();
+                    ensure!(fits, "the weights have no {name} of shape {:?}", spec.shape);
+                    parameters.place(spec, &tensor.values, part);
+                    Ok(())
+                });
+                loaded.map(drop)
+            })?;
         }
         Ok(())
     }
 }
 
-/// The values of each of the program's outputs, a batch at a time.
+/// Adds the values of each of the program's outputs to `kept`, a batch at a time.
 fn run_forward<K: Kernels>(
     kernels: &mut K,
     program: &mut K::Program,
     store: &mut Store<K>,
     images: &Images,
     picks: &[Pick],
-) -> Result<Vec<Vec<f32>>> {
+    kept: &mut [Vec<f32>],
+) -> Result<()> {
     let _flush = FlushDenormals::new();
     let batch = K::plan(program).batch;
     let maps = K::plan(program).outputs.clone();
-    let mut kept = vec![Vec::new(); maps.len()];
     for picks in picks.chunks(batch) {
         kernels.feed(program, images, picks, Pass::default())?;
         kernels.forward(program, store, Pass::default())?;
-        for (&map, values) in maps.iter().zip(&mut kept) {
+        for (&map, values) in maps.iter().zip(&mut *kept) {
             let done = values.len();
             values.resize(done + picks.len() * map.channels * map.pixels(), 0.0);
             kernels.gather(program, map, &mut values[done..])?;
         }
     }
-    Ok(kept)
+    Ok(())
 }
 
 /// dfdx's optimizers, on buffers of our own so that a checkpoint can hold their state.

@@ -258,9 +258,9 @@ impl Graph {
         self.outputs.iter().map(|&output| depths[output]).max().unwrap_or(0)
     }
 
-    /// The first layer that has a tensor which `weights` lack.
-    pub fn first_without(&self, weights: &Weights) -> Option<&str> {
-        let is_lacking = |spec: &&TensorSpec| weights.get(&spec.name).is_none_or(|tensor| tensor.shape != spec.shape);
+    /// The first layer that has a tensor which is not stored in its shape.
+    pub fn first_without<'a>(&self, stored_shape: impl Fn(&str) -> Option<&'a [usize]>) -> Option<&str> {
+        let is_lacking = |spec: &&TensorSpec| stored_shape(&spec.name) != Some(&spec.shape);
         self.tensors().iter().find(is_lacking).map(|spec| &*self.nodes[spec.node].path)
     }
 

@@ -48,7 +48,7 @@ impl Model {
                 let note = match &stored {
                     Some(_) if self.random_share() > 0.0 => Some(self.lack_of_weights()),
                     None => Some(format!("the export has random weights: {}", self.lack_of_weights())),
-                    Some(stored) => graph.first_without(stored).map(|layer| {
+                    Some(stored) => graph.first_without(|name| Some(&stored.get(name)?.shape)).map(|layer| {
                         format!(
                             "the export has random weights in {layer}, and any other layer that the options changed"
                         )

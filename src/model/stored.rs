@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::Model;
 use crate::formats::onnx::Import;
-use crate::graph::{Graph, NodeId, OPTIMIZER_PREFIX, Weights};
+use crate::graph::{Graph, NodeId, OPTIMIZER_PREFIX, Tensor, Weights};
 
 impl Model {
     pub(super) fn readable_onnx_weights(&self) -> Option<&Import> {
@@ -23,6 +23,13 @@ impl Model {
     pub(super) fn stored_weights(&self) -> Result<Option<Weights>> {
         let Some(file) = &self.weights else { return self.readable_onnx_weights().map(Import::weights).transpose() };
         file.read_named(file.names().filter(|name| !name.starts_with(OPTIMIZER_PREFIX))).map(Some)
+    }
+
+    pub fn stored_tensor(&self, name: &str) -> Result<Tensor> {
+        match &self.weights {
+            Some(file) => file.tensor(name),
+            None => self.readable_onnx_weights().with_context(|| self.lack_of_weights())?.tensor(name),
+        }
     }
 
     /// The stored weights for `graph`, if it has any. They lack a new head, and any layer that an import's options added

@@ -16,10 +16,7 @@ const RATES: [f64; 6] = [0.00002, 0.00005, 0.0001, 0.0002, 0.0005, 0.001];
 
 impl Model {
     fn stored_values(&self, name: &str) -> Option<Vec<f32>> {
-        match &self.weights {
-            Some(file) => file.tensor(name).ok().map(|tensor| tensor.values),
-            None => self.readable_onnx_weights()?.values(name),
-        }
+        self.stored_tensor(name).ok().map(|tensor| tensor.values)
     }
 
     /// Running means start at zero, and so do most libraries' biases.

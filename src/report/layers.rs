@@ -1,10 +1,11 @@
 //! The columns that describe a layer or a block.
 
-use super::numbers::{Numbers, percent};
+use super::numbers::{Numbers, brief_time, percent};
 use super::table::Align;
 use crate::graph::{
-    Activation, Class, Field, Graph, Item, NodeId, Op, PadMode, SampleNorm, ScopeKind, Upsampled, Window,
+    Activation, Class, Field, Graph, Item, NodeId, Op, PadMode, ROOT, SampleNorm, ScopeKind, Upsampled, Window,
 };
+use crate::run::Timing;
 use crate::text;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -24,10 +25,18 @@ pub enum Column {
     Stride,
     /// One sample's activations
     Memory,
+    /// A batch's time going forward
+    Forward,
+    /// A batch's time going backward
+    Backward,
+    /// MACs a second, going forward
+    Speed,
+    /// Of all the time
+    Time,
 }
 
 impl Column {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 14] = [
         Self::Layer,
         Self::Type,
         Self::Output,
@@ -38,12 +47,31 @@ impl Column {
         Self::Field,
         Self::Stride,
         Self::Memory,
+        Self::Forward,
+        Self::Backward,
+        Self::Speed,
+        Self::Time,
     ];
     pub const USUAL: [Self; 7] =
         [Self::Layer, Self::Type, Self::Output, Self::Params, Self::Macs, Self::Share, Self::Field];
 
     pub fn heading(self) -> &'static str {
-        ["layer", "type", "output", "params", "MACs", "share", "of params", "field", "stride", "memory"][self as usize]
+        [
+            "layer",
+            "type",
+            "output",
+            "params",
+            "MACs",
+            "share",
+            "of params",
+            "field",
+            "stride",
+            "memory",
+            "forward",
+            "backward",
+            "MAC/s",
+            "of time",
+        ][self as usize]
     }
 
     pub fn about(self) -> &'static str {
@@ -58,7 +86,19 @@ impl Column {
             "receptive field, in input pixels",
             "stride so far, in input pixels",
             "one sample's activations",
+            "measured time for a batch, going forward",
+            "measured time for a batch, going backward",
+            "multiply-adds a second, going forward",
+            "its share of all the measured time",
         ][self as usize]
+    }
+
+    pub fn is_timed(self) -> bool {
+        matches!(self, Self::Forward | Self::Backward | Self::Speed | Self::Time)
+    }
+
+    pub fn is_share(self) -> bool {
+        matches!(self, Self::Share | Self::ParamShare | Self::Time)
     }
 
     pub fn align(self) -> Align {
@@ -71,16 +111,19 @@ impl Column {
 pub struct Cells<'a> {
     pub graph: &'a Graph,
     pub fields: &'a [Option<Field>],
+    pub timing: Option<&'a Timing>,
     pub numbers: Numbers,
 }
 
 impl Cells<'_> {
-    /// The number that a column sorts by; `None` for text.
+    /// The number that a column sorts by; `None` for text, and for times that are not known. Times are in nanoseconds.
     pub fn key(&self, item: Item, column: Column) -> Option<u64> {
         let cost = self.graph.cost_of(item);
         let last = self.graph.last_node(item);
         let of_field =
             |read: fn(Field) -> [u64; 2]| self.fields[last].map_or(0, |field| read(field)[0].max(read(field)[1]));
+        let times = self.timing.map(|timing| timing.of(self.graph.nodes_of(item)));
+        let nanoseconds = |seconds: f64| (seconds * 1e9).round() as u64;
         Some(match column {
             Column::Layer | Column::Type => return None,
             Column::Output => self.graph.nodes[last].shape.elements().unwrap_or(0) as u64,
@@ -89,6 +132,11 @@ impl Cells<'_> {
             Column::Field => of_field(|field| field.size),
             Column::Stride => of_field(|field| field.stride),
             Column::Memory => cost.activations.saturating_mul(4),
+            Column::Forward => nanoseconds(times?[0]),
+            Column::Backward => nanoseconds(times?[1]),
+            Column::Time => nanoseconds(times?.iter().sum()),
+            Column::Speed if times?[0] > 0.0 => (cost.macs as f64 * self.timing?.batch as f64 / times?[0]) as u64,
+            Column::Speed => 0,
         })
     }
 
@@ -97,6 +145,7 @@ impl Cells<'_> {
         let total = match column {
             Column::Share => self.graph.total().macs,
             Column::ParamShare => self.graph.total().params,
+            Column::Time => self.key(Item::Scope(ROOT), column)?,
             _ => return None,
         };
         Some(self.key(item, column)? as f64 / total.max(1) as f64)
@@ -116,14 +165,18 @@ impl Cells<'_> {
             Column::Field => of_field(|field| field.size),
             Column::Stride => of_field(|field| field.stride),
             Column::Macs | Column::Share if is_partial && value == 0 => "?".to_owned(),
+            _ if column.is_timed() && self.timing.is_none() => String::new(),
             _ if value == 0 && !is_bare => "–".to_owned(),
             Column::Macs if is_partial && !is_bare => format!("≥ {}", self.numbers.count(value)),
-            Column::Share | Column::ParamShare => {
+            Column::Forward | Column::Backward if is_bare => format!("{:.1}", value as f64 / 1e3),
+            Column::Forward | Column::Backward => brief_time(value as f64 / 1e9),
+            Column::Speed if self.numbers == Numbers::Exact => Numbers::Short.count(value),
+            Column::Share | Column::ParamShare | Column::Time => {
                 let share = self.share(item, column).unwrap_or(0.0);
                 if is_bare { format!("{share:.6}") } else { percent(share) }
             }
             Column::Memory if !is_bare => text::bytes(value),
-            Column::Params | Column::Macs | Column::Memory => self.numbers.count(value),
+            Column::Params | Column::Macs | Column::Memory | Column::Speed => self.numbers.count(value),
         };
         if is_bare { cell.replace('×', "x") } else { cell }
     }

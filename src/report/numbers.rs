@@ -50,6 +50,15 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
+/// A time that may be far below a second.
+pub fn brief_time(seconds: f64) -> String {
+    match seconds {
+        ..0.999_5e-3 => format!("{} µs", figure(seconds * 1e6)),
+        ..0.999_5 => format!("{} ms", figure(seconds * 1e3)),
+        _ => format!("{} s", figure(seconds)),
+    }
+}
+
 /// How many times `new` is `old`.
 pub fn ratio(old: u64, new: u64) -> String {
     match (old, new) {

@@ -3,17 +3,19 @@
 use serde_json::{Value, json};
 
 use super::layers::{Cells, Column};
-use super::numbers::Numbers;
+use super::numbers::{Numbers, brief_time};
 use super::table::Table;
 use crate::graph::{Graph, Item, NodeId, ROOT};
-use crate::run::Memory;
+use crate::run::{Memory, Timing};
 use crate::text;
 
 pub fn table(cells: Cells<'_>, layers: &[NodeId], columns: &[Column]) -> Table {
     let row = |&id: &NodeId| columns.iter().map(|&column| cells.text(Item::Node(id), column)).collect();
     let total = |&column: &Column| match column {
         Column::Layer => "total".to_owned(),
-        Column::Params | Column::Macs | Column::Memory => cells.text(Item::Scope(ROOT), column),
+        Column::Params | Column::Macs | Column::Memory | Column::Forward | Column::Backward | Column::Speed => {
+            cells.text(Item::Scope(ROOT), column)
+        }
         _ => String::new(),
     };
     Table {
@@ -53,6 +55,10 @@ pub fn memory_line(memory: &Memory) -> String {
     format!("{} to train at batch {}: {}", text::bytes(memory.total()), memory.batch, items.join(", "))
 }
 
+pub fn timing_line(timing: &Timing) -> String {
+    format!("{} for a training step at batch {} ({})", brief_time(timing.step), timing.batch, timing.device)
+}
+
 pub fn json(name: &str, cells: Cells<'_>, layers: &[NodeId], memory: Option<&Memory>) -> Value {
     let graph = cells.graph;
     let total = cells.graph.total();
@@ -60,7 +66,7 @@ pub fn json(name: &str, cells: Cells<'_>, layers: &[NodeId], memory: Option<&Mem
     let layer = |&id: &NodeId| {
         let node = &graph.nodes[id];
         let field = cells.fields[id];
-        json!({
+        let mut layer = json!({
             "name": node.path,
             "type": node.op.kind(),
             "output": dims(id),
@@ -69,9 +75,15 @@ pub fn json(name: &str, cells: Cells<'_>, layers: &[NodeId], memory: Option<&Mem
             "receptive_field": field.map(|field| field.size),
             "stride": field.map(|field| field.stride),
             "activation_bytes": cells.key(Item::Node(id), Column::Memory),
-        })
+        });
+        for (key, column) in [("forward_us", Column::Forward), ("backward_us", Column::Backward)] {
+            if let Some(nanoseconds) = cells.key(Item::Node(id), column) {
+                layer[key] = json!(nanoseconds as f64 / 1e3);
+            }
+        }
+        layer
     };
-    json!({
+    let mut summary = json!({
         "model": name,
         "input": graph.input().dims(),
         "output": dims(graph.outputs[0]),
@@ -82,5 +94,9 @@ pub fn json(name: &str, cells: Cells<'_>, layers: &[NodeId], memory: Option<&Mem
         "incomplete": total.unknown > 0,
         "training_bytes": memory,
         "layers": layers.iter().map(layer).collect::<Vec<_>>(),
-    })
+    });
+    if let Some(timing) = cells.timing {
+        summary["timing"] = json!({"batch": timing.batch, "device": timing.device, "step_us": timing.step * 1e6});
+    }
+    summary
 }

@@ -11,6 +11,7 @@ mod series;
 mod setting;
 mod settings;
 mod sweep;
+mod timing;
 
 use std::path::PathBuf;
 
@@ -26,6 +27,7 @@ pub use series::Series;
 pub use setting::{Bearing, Setting};
 pub use settings::{DataSource, Device, Keep, Length, Optimizer, Overrides, Schedule, Settings};
 pub use sweep::{assignment, combinations};
+pub use timing::Timing;
 
 use crate::graph::{Genotype, Space};
 

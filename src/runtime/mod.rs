@@ -25,12 +25,12 @@ use self::watch::Watch;
 use crate::app::{Effect, Event, Opening, Shown, State, TerminalEffect};
 use crate::engine;
 use crate::graph::Graph;
-use crate::model::{Named, RunSpec, Use};
+use crate::model::{Named, Network, RunSpec, Use};
 use crate::progress::Progress;
 use crate::run::{RunEvent, RunId, Settings};
 use crate::schedule::{Holder, Policy, Post, Report, Scheduler, Site, guarded};
 use crate::store::{Root, StateFolder};
-use crate::train::{DataCache, data_request, data_shape};
+use crate::train::{DataCache, data_request, data_shape, time_layers};
 
 pub enum Message {
     Event(Event),
@@ -83,6 +83,7 @@ pub struct Runtime {
     inspector: Option<mpsc::Sender<Question>>,
     estimator: Latest<(Arc<Graph>, Settings)>,
     discarder: Latest<Arc<Shown>>,
+    timer: Latest<(Box<Network>, Settings)>,
     /// A file that was not replaced, but will be if it is asked for again.
     spared: Option<PathBuf>,
     /// A folder that runs are being moved to, and those that have yet to arrive.
@@ -100,6 +101,11 @@ impl Runtime {
             let memory = guarded(|| engine::estimate_memory(&graph, settings.batch, settings.optimizer));
             answer.send(Event::Estimated(graph, memory.ok()));
         });
+        let answer = mail.clone();
+        let timer = Latest::spawn(move |(network, settings): (Box<Network>, Settings)| {
+            let timing = guarded(|| time_layers(&network, &settings).map(Arc::new));
+            answer.send(Event::Timed(network.graph, timing));
+        });
         Self {
             scheduler: Scheduler::new(site.place(mail.post(), data.clone()), policy),
             mail,
@@ -111,6 +117,7 @@ impl Runtime {
             inspector: None,
             estimator,
             discarder: Latest::spawn(drop),
+            timer,
             spared: None,
             keeping: None,
             writers: Vec::new(),
@@ -161,6 +168,7 @@ impl Runtime {
             Effect::LoadData(spec) => self.load_data(spec),
             Effect::Estimate(graph, settings) => self.estimator.put((graph, settings)),
             Effect::Discard(shown) => self.discarder.put(shown),
+            Effect::Time(network, settings) => self.timer.put((network, settings)),
             Effect::Start(submissions) => self.scheduler.submit(submissions),
             Effect::Pause(ids) => self.scheduler.pause(&ids),
             Effect::Remove(ids) => self.scheduler.remove(&ids),

@@ -9,6 +9,7 @@ pub mod predict;
 mod search;
 mod session;
 mod start;
+mod timing;
 mod updates;
 
 pub use cache::DataCache;
@@ -17,3 +18,4 @@ pub use inspect::Subject;
 pub use job::{Job, data_request, data_shape, images, prepare_all};
 pub use session::Session;
 pub use start::first_weights;
+pub use timing::time_layers;

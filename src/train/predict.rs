@@ -1,5 +1,7 @@
 //! From pictures to top classes, for the command and the explorer alike.
 
+use std::borrow::Cow;
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,12 +12,12 @@ use serde_json::Value;
 use super::images;
 use crate::data::{self, Pixels, Preprocessing};
 use crate::engine::{self, Engine, Images, Pick, Setup};
-use crate::graph::Graph;
+use crate::graph::{Graph, Weights};
 use crate::model::{Model, Network};
 use crate::text;
 
-/// The engine works on this many samples at once, so fewer would be no faster.
-pub const BATCH: usize = 16;
+/// Pictures that are read and scored together: enough to fill the lanes of two threads.
+pub const BATCH: usize = 32;
 const MAX_LABEL_BYTES: usize = 64_000_000;
 
 /// A name for each of the graph's classes: from `labels`, else from the model's file, else its number.
@@ -85,14 +87,24 @@ impl Classifier {
         let setup = Setup { threads, ..Setup::inference(graph.clone(), BATCH, vec![graph.outputs[0]]) };
         engine::check(&setup)?;
         ensure!(graph.output().dims().len() == 1, "{name} gives a {} map, not class scores", graph.output());
-        ensure!(model.random_share() == 0.0, model.lack_of_weights());
-        let mut weights = model.read_weights(&graph)?.with_context(|| model.lack_of_weights())?;
-        crate::formats::onnx::widen_lone_score(&graph, &mut weights);
-        if let Some(layer) = graph.first_without(&weights) {
+        ensure!(model.weights_path().is_some() && model.random_share() == 0.0, model.lack_of_weights());
+
+        // A lone score's tensors may be widened. The others go straight from the file to the engine.
+        let stored: HashMap<&str, &[usize]> = model.stored_shapes().into_iter().collect();
+        let mut widened = Weights::new();
+        for (&name, _) in stored.iter().filter(|(_, shape)| shape.first() == Some(&1)) {
+            widened.insert(name.to_owned(), model.stored_tensor(name)?);
+        }
+        crate::formats::onnx::widen_lone_score(&graph, &mut widened);
+        let shape_of = |name: &str| widened.get(name).map(|tensor| &tensor.shape[..]).or(stored.get(name).copied());
+        if let Some(layer) = graph.first_without(shape_of) {
             bail!("with these options {name} has no weights for {layer}; drop them, or train it and pass --weights");
         }
         let mut engine = engine::open(&setup)?;
-        engine.load(&weights)?;
+        engine.load_each(false, &|name| match widened.get(name) {
+            Some(tensor) => Ok(Cow::Borrowed(tensor)),
+            None => model.stored_tensor(name).map(Cow::Owned),
+        })?;
         Ok(Self { graph, engine })
     }
 

@@ -21,12 +21,28 @@ const MOST_BAR: usize = 16;
 /// Columns give way in this order when the pane is narrow.
 const DISPENSABLE: [Column; 7] =
     [Column::Field, Column::Type, Column::Share, Column::ParamShare, Column::Stride, Column::Memory, Column::Output];
+/// Beside the times, the share of the MACs is the point.
+const DISPENSABLE_WITH_TIMES: [Column; 11] = [
+    Column::Field,
+    Column::Stride,
+    Column::Memory,
+    Column::ParamShare,
+    Column::Params,
+    Column::Output,
+    Column::Macs,
+    Column::Type,
+    Column::Backward,
+    Column::Forward,
+    Column::Speed,
+];
+const SHARES: [Column; 3] = [Column::Share, Column::ParamShare, Column::Time];
 
 pub fn draw(state: &State, area: Rect, buffer: &mut Buffer) {
     let outline = &state.views.network.outline;
     let graph = state.graph();
     let is_focused = state.focus.pane == Pane::Table;
     let notes = [
+        state.timing_note().map(str::to_owned),
         outline.sort.map(|column| format!("by {}", column.heading())),
         Some(text::plain(&outline.filter))
             .filter(|filter| !filter.is_empty())
@@ -66,7 +82,7 @@ struct Columns {
     gap: usize,
     /// The cells of each share's bar, and the share that fills it.
     bar: usize,
-    largest: [f64; 2],
+    largest: [f64; SHARES.len()],
 }
 
 impl Columns {
@@ -80,7 +96,8 @@ impl Columns {
         let width = |column: Column| {
             let widest = match column {
                 Column::Layer => items().map(|item| cells.graph.path_of(item).len()).max().unwrap_or(0),
-                Column::Share | Column::ParamShare => 6,
+                _ if column.is_share() => 6,
+                _ if column.is_timed() => 7,
                 Column::Params | Column::Macs if cells.numbers == Numbers::Exact => {
                     largest(column).map_or(0, |item| cells.text(item, column).width())
                 }
@@ -96,25 +113,27 @@ impl Columns {
         let mut widths = outline.columns.iter().map(|&column| (column, width(column))).collect_vec();
         let gap = if room < 70 { 1 } else { 2 };
         let others = |widths: &[(Column, usize)]| widths[1..].iter().map(|(_, width)| width + gap).sum::<usize>();
-        for column in DISPENSABLE.into_iter().filter(|&column| outline.sort != Some(column)) {
+        let dispensable = if state.shows_times() { &DISPENSABLE_WITH_TIMES[..] } else { &DISPENSABLE };
+        for &column in dispensable.iter().filter(|&&column| outline.sort != Some(column)) {
             if others(&widths) + widths[0].1.min(LEAST_NAME) > room {
                 widths.retain(|(other, _)| *other != column);
             }
         }
         let spare = room.saturating_sub(others(&widths));
-        let bars = widths.iter().filter(|(column, _)| matches!(column, Column::Share | Column::ParamShare)).count();
+        let bars = widths.iter().filter(|(column, _)| column.is_share()).count();
         let bar = (spare.saturating_sub(widths[0].1).max(spare.saturating_sub(24).min(6)) / bars.max(1)).min(MOST_BAR);
         widths[0].1 = spare - bar * bars;
         let most =
             |column| largest(column).and_then(|item| cells.share(item, column)).unwrap_or(0.0).max(f64::MIN_POSITIVE);
-        Self { widths, gap, bar, largest: [Column::Share, Column::ParamShare].map(most) }
+        Self { widths, gap, bar, largest: SHARES.map(most) }
     }
 
     fn line(&self, cell: impl Fn(Column, usize) -> (Span<'static>, Option<f64>)) -> Line<'static> {
         let spans = self.widths.iter().flat_map(|&(column, width)| {
             let (text, share) = cell(column, width);
-            let is_share = matches!(column, Column::Share | Column::ParamShare) && self.bar > 0;
-            let filled = share.map_or(0.0, |share| share / self.largest[usize::from(column == Column::ParamShare)]);
+            let is_share = column.is_share() && self.bar > 0;
+            let largest = SHARES.iter().position(|&own| own == column).map_or(1.0, |nth| self.largest[nth]);
+            let filled = share.unwrap_or(0.0) / largest;
             let bar = is_share.then(|| Span::styled(format!(" {:<1$}", bar(filled, self.bar - 1), self.bar - 1), BAR));
             [
                 Some(Span::styled(padded(&text.content, width, column.align()), text.style)),

@@ -149,7 +149,8 @@ fn a_sweep_spreads_over_the_cards_and_opens_each_once() {
 #[test]
 fn full_cards_are_passed_over_or_refused() {
     let server = Server::new(&AMPERE, "100 0");
-    assert_eq!(server.devices(LONG), ["cpu"]);
+    let device = server.train(LONG)[0]["device"].to_string();
+    assert!(device.starts_with("\"cpu") && device.contains("no GPU took it: on cuda:0"), "{device}");
     assert!(server.refusal(&format!("{LONG} --device cuda:1")).contains("is free"));
     assert!(server.refusal(&format!("{LONG} --device cuda:2")).contains("cuda:0 to cuda:1"));
 }

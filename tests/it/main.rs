@@ -28,4 +28,5 @@ mod screens;
 mod search;
 mod slurm;
 mod terminal;
+mod timing;
 mod training;

@@ -52,7 +52,7 @@ impl Outline {
             hides_minor: false,
             open: unfolded.into_iter().map(|scope| graph.scopes[scope].path.clone()).collect(),
         };
-        outline.rebuild(Cells { graph, fields: &[], numbers: Numbers::Exact });
+        outline.rebuild(Cells { graph, fields: &[], timing: None, numbers: Numbers::Exact });
         outline
     }
 

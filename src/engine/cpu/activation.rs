@@ -64,7 +64,7 @@ impl<S: Simd> Lanes<S> {
 
     /// `value` where `self` lies strictly between the bounds, and zero elsewhere.
     #[inline(always)]
-    fn between(self, low: f32, high: f32, value: Self) -> Self {
+    pub fn between(self, low: f32, high: f32, value: Self) -> Self {
         self.above(self.all(low)).keep(self.all(high).above(self).keep(value))
     }
 

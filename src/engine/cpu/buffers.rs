@@ -43,6 +43,18 @@ impl Pages {
     }
 }
 
+/// Zeros that the system supplies when they are first used, in huge pages where it has them.
+pub fn untouched_zeros(len: usize) -> Result<Vec<f32>> {
+    let zeros = bytemuck::try_zeroed_vec::<f32>(len).ok();
+    let zeros = zeros.with_context(|| format!("cannot allocate {}", text::bytes(4 * len as u64)))?;
+    #[cfg(target_os = "linux")]
+    if let Some(whole_pages) = zeros.get(zeros.as_ptr().align_offset(HUGE_PAGE)..) {
+        // SAFETY: the advice changes no value.
+        unsafe { libc::madvise(whole_pages.as_ptr().cast_mut().cast(), size_of_val(whole_pages), libc::MADV_HUGEPAGE) };
+    }
+    Ok(zeros)
+}
+
 /// A pointer to floats, which tasks may share.
 ///
 /// Its unsafe methods have one condition: what they reach lies within its bounds, and no other task is writing it.
@@ -56,6 +68,7 @@ pub struct Floats {
 
 // SAFETY: it is only an address. Every access is `unsafe`, and its caller keeps the tasks apart.
 unsafe impl Sync for Floats {}
+unsafe impl Send for Floats {}
 
 impl Floats {
     pub fn new(values: &mut [f32]) -> Self {
@@ -157,6 +170,17 @@ impl<S: Simd> Vectors<S> {
     #[inline(always)]
     pub unsafe fn set(self, index: usize, value: Lanes<S>) {
         unsafe { self.checked(index).write_unaligned(value.0) }
+    }
+
+    /// Starts to fetch so many vectors. They need not be within the bounds.
+    #[inline(always)]
+    pub fn prefetch(self, _count: usize) {
+        #[cfg(target_arch = "x86_64")]
+        for line in 0..(_count * S::F32_LANES).div_ceil(16) {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: a prefetch never faults.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(self.floats.at(16 * line).address.cast()) };
+        }
     }
 
     /// Sets, or adds to what is there.

@@ -10,7 +10,7 @@ type Row = [f32; PANEL];
 
 impl<S: Isa> Executor<'_, S> {
     pub(super) unsafe fn derive(&self, derived: &Derived, is_backward: bool) {
-        let Derived { stored, used, rule } = *derived;
+        let Derived { stored, used, rule, .. } = *derived;
         match rule {
             Rule::Repeat { count } if is_backward => unsafe {
                 let gradients = self.gradients.at(used).slice(count);

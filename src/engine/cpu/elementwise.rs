@@ -14,20 +14,49 @@ fn scramble<S: Isa>(bits: Bits<S>) -> Bits<S> {
     bits ^ (bits >> 16)
 }
 
+/// What a copy moves: pairs of pixels, and within each the stretches of channels that stay together.
+pub struct Stretches {
+    pixels: Pairs,
+    /// From, to, and how many.
+    channels: Vec<[usize; 3]>,
+}
+
+impl Stretches {
+    pub fn new((pixels, pairs): (Pairs, Pairs)) -> Self {
+        let mut channels: Vec<[usize; 3]> = Vec::new();
+        for (from, to) in pairs {
+            match channels.last_mut() {
+                Some([first_from, first_to, len]) if (*first_from + *len, *first_to + *len) == (from, to) => *len += 1,
+                _ => channels.push([from, to, 1]),
+            }
+        }
+        Self { pixels, channels }
+    }
+}
+
 impl<S: Isa> Executor<'_, S> {
-    pub(super) unsafe fn copy(&self, pixels: &Pairs, channels: &Pairs, from: Map, to: Target) {
-        let source = self.at(from);
-        let target = self.at(to.map);
+    pub(super) unsafe fn copy(&self, Stretches { pixels, channels }: &Stretches, from: Map, to: Target) {
+        let source = self.floats(from);
+        let target = self.floats(to.map);
+        let lanes = self.plan.layout.lanes;
         self.each(
             self.plan.blocks() * pixels.len(),
             #[inline(always)]
             move |_, index| {
                 let block = index / pixels.len();
                 let pixel = pixels[index % pixels.len()];
-                let source = source.at(block * from.block_len() + pixel.0);
-                let target = target.at(block * to.map.block_len() + pixel.1);
-                for &(read, written) in channels {
-                    unsafe { target.put(written, source.get(read), to.add) };
+                for &[read, written, len] in channels {
+                    let source = source.at((block * from.block_len() + pixel.0 + read) * lanes);
+                    let target = target.at((block * to.map.block_len() + pixel.1 + written) * lanes);
+                    let whole = len * lanes / S::F32_LANES;
+                    for vector in 0..whole {
+                        let value = unsafe { Vectors::new(self.simd, source).get(vector) };
+                        unsafe { Vectors::new(self.simd, target).put(vector, value, to.add) };
+                    }
+                    for rest in whole * S::F32_LANES..len * lanes {
+                        let value = unsafe { Vectors::new(pulp::Scalar, source).get(rest) };
+                        unsafe { Vectors::new(pulp::Scalar, target).put(rest, value, to.add) };
+                    }
                 }
             },
         );

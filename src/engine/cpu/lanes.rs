@@ -1,25 +1,45 @@
 //! The vector that every kernel is written over, once, for AVX-512, AVX2, NEON or no SIMD at all.
 //!
-//! Everything here is `inline(always)`: the instructions exist only inside [`Simd::vectorize`].
+//! Everything here is `inline(always)`: the instructions exist only inside [`Isa::enabled`].
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Shl, Shr, Sub};
 
 use pulp::Simd;
 
-/// An instruction set, with the one operation that pulp does not offer portably.
+/// An instruction set, with the shuffles that pulp does not offer portably.
 pub trait Isa: Simd {
     const NAME: &'static str;
 
+    /// Runs `work` with the set's instructions. Asking for an `FnOnce` matters: any other closure would be called
+    /// through a shim that lacks them, and that the compiler need not inline.
+    #[inline(always)]
+    fn enabled<T>(self, work: impl FnOnce() -> T) -> T {
+        self.vectorize(work)
+    }
+
+    /// Makes the compiler finish a value before it loads anything more. With few registers, an early load costs a sum
+    /// its register.
+    #[inline(always)]
+    fn settled(self, value: Self::f32s) -> Self::f32s {
+        value
+    }
+
+    /// The even lanes of `a` and then of `b`, and likewise their odd lanes.
+    fn evens_and_odds(self, a: Self::f32s, b: Self::f32s) -> [Self::f32s; 2];
+
     /// The sums of neighbouring lanes: those of `a`, then those of `b`.
-    fn pair_sums(self, a: Self::f32s, b: Self::f32s) -> Self::f32s;
+    #[inline(always)]
+    fn pair_sums(self, a: Self::f32s, b: Self::f32s) -> Self::f32s {
+        let [evens, odds] = self.evens_and_odds(a, b);
+        self.add_f32s(evens, odds)
+    }
 }
 
 impl Isa for pulp::Scalar {
     const NAME: &'static str = "scalar";
 
-    /// One lane has no neighbour, so nothing is ever paired.
-    fn pair_sums(self, a: f32, _: f32) -> f32 {
-        a
+    fn evens_and_odds(self, a: f32, b: f32) -> [f32; 2] {
+        [a, b]
     }
 }
 
@@ -28,13 +48,13 @@ impl Isa for pulp::x86::V4 {
     const NAME: &'static str = "avx512";
 
     #[inline(always)]
-    fn pair_sums(self, a: Self::f32s, b: Self::f32s) -> Self::f32s {
+    fn evens_and_odds(self, a: Self::f32s, b: Self::f32s) -> [Self::f32s; 2] {
         use pulp::cast;
         const EVEN: [u32; 16] = [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30];
         const ODD: [u32; 16] = [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31];
         let even = self.avx512f._mm512_permutex2var_ps(cast(a), cast(EVEN), cast(b));
         let odd = self.avx512f._mm512_permutex2var_ps(cast(a), cast(ODD), cast(b));
-        self.add_f32s(cast(even), cast(odd))
+        [cast(even), cast(odd)]
     }
 }
 
@@ -42,6 +62,31 @@ impl Isa for pulp::x86::V4 {
 impl Isa for pulp::x86::V3 {
     const NAME: &'static str = "avx2";
 
+    #[inline(always)]
+    fn settled(self, value: Self::f32s) -> Self::f32s {
+        use std::arch::x86_64::__m256;
+        #[inline]
+        #[target_feature(enable = "avx")]
+        fn settle(mut value: __m256) -> __m256 {
+            // SAFETY: it has no instructions.
+            unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) value, options(nomem, nostack, preserves_flags)) };
+            value
+        }
+        // SAFETY: `self` is proof of AVX.
+        pulp::cast(unsafe { settle(pulp::cast(value)) })
+    }
+
+    #[inline(always)]
+    fn evens_and_odds(self, a: Self::f32s, b: Self::f32s) -> [Self::f32s; 2] {
+        use pulp::cast;
+        let even = self.avx._mm256_shuffle_ps::<0b10_00_10_00>(cast(a), cast(b));
+        let odd = self.avx._mm256_shuffle_ps::<0b11_01_11_01>(cast(a), cast(b));
+        let even = self.avx2._mm256_permute4x64_pd::<0b11_01_10_00>(cast(even));
+        let odd = self.avx2._mm256_permute4x64_pd::<0b11_01_10_00>(cast(odd));
+        [cast(even), cast(odd)]
+    }
+
+    /// Adding first saves one of the two shuffles across halves.
     #[inline(always)]
     fn pair_sums(self, a: Self::f32s, b: Self::f32s) -> Self::f32s {
         use pulp::cast;
@@ -56,14 +101,14 @@ impl Isa for pulp::aarch64::Neon {
     const NAME: &'static str = "neon";
 
     #[inline(always)]
-    fn pair_sums(self, a: Self::f32s, b: Self::f32s) -> Self::f32s {
+    fn evens_and_odds(self, a: Self::f32s, b: Self::f32s) -> [Self::f32s; 2] {
         let [a0, a1, a2, a3]: [f32; 4] = pulp::cast(a);
         let [b0, b1, b2, b3]: [f32; 4] = pulp::cast(b);
-        self.add_f32s(pulp::cast([a0, a2, b0, b2]), pulp::cast([a1, a3, b1, b3]))
+        [pulp::cast([a0, a2, b0, b2]), pulp::cast([a1, a3, b1, b3])]
     }
 }
 
-/// One element of several samples.
+/// One element of several samples, or several channels of one.
 #[derive(Clone, Copy)]
 pub struct Lanes<S: Simd>(pub S::f32s, pub S);
 
@@ -100,7 +145,7 @@ impl<S: Simd> Neg for Lanes<S> {
     type Output = Self;
     #[inline(always)]
     fn neg(self) -> Self {
-        Self(self.1.neg_f32s(self.0), self.1)
+        self * -1.0
     }
 }
 
@@ -241,6 +286,20 @@ impl<S: Simd> Lanes<S> {
         let m = ((bits & 0x007f_ffff) + ROOT_HALF).floats();
         let s = (m - 1.0) / (m + 1.0);
         n.mul_add(n.all(std::f32::consts::LN_2), s * (s * s).polynomial([2.0 / 9.0, 2.0 / 7.0, 0.4, 2.0 / 3.0, 2.0]))
+    }
+}
+
+impl<S: Isa> Lanes<S> {
+    /// Adds `a · b` to a running sum of a register tile.
+    #[inline(always)]
+    pub fn accumulate(&mut self, a: Self, b: Self) {
+        self.0 = self.1.settled(a.mul_add(b, *self).0);
+    }
+
+    #[inline(always)]
+    pub fn evens_and_odds(self, other: Self) -> [Self; 2] {
+        let [evens, odds] = self.1.evens_and_odds(self.0, other.0);
+        [Self(evens, self.1), Self(odds, self.1)]
     }
 }
 

@@ -2,40 +2,44 @@
 
 mod activation;
 mod buffers;
+mod channels;
 mod conv;
 mod denormals;
 mod derived;
-mod direct;
 mod elementwise;
 mod executor;
 mod lanes;
+mod layout;
 mod pace;
+mod pixels;
 mod pointwise;
 mod pool;
+mod program;
+mod samples;
 mod sets;
+mod sums;
 mod thread_pool;
-mod tiles;
+mod tiling;
 mod transfer;
-mod winograd;
 
-use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 pub use denormals::FlushDenormals;
 use dfdx::prelude::{Backward, TensorFromVec, Trace};
 pub use lanes::Isa;
+pub use layout::{InLanes, choose as choose_layout};
 
-use self::buffers::{Floats, Pages, Vectors};
-use self::conv::Method;
-use self::direct::Division;
-use self::executor::{Executor, Tables};
-use self::pool::Links;
+use self::buffers::{Floats, Pages};
+use self::conv::Division;
+use self::executor::Executor;
+use self::program::{Needs, Program};
 use self::thread_pool::ThreadPool;
 use super::kernels::{Buffer, Images, Kernels, Loss, Pass, Pick, Store};
-use super::plan::{Conv, Layout, Map, Plan, Step};
+use super::plan::{Layout, Map, Plan, Purpose};
 use super::trainer::failed;
+use crate::graph::Graph;
 use crate::text;
 
 /// Repeats `$body` with `$name` a constant, for loops that must not stay loops.
@@ -49,46 +53,46 @@ use unrolled;
 
 pub struct Cpu<S: Isa> {
     simd: S,
+    /// Set to leave no choice of layout.
+    in_lanes: Option<InLanes>,
     device: dfdx::tensor::Cpu,
     threads: ThreadPool,
     arena: Pages,
-    /// One for each task.
-    scratch: Vec<Pages>,
-    shared: Pages,
-}
-
-pub struct Program {
-    plan: Plan,
-    forward: Vec<Tables>,
-    backward: Vec<Tables>,
-    saved: Vec<f32>,
-    probes: Vec<f32>,
+    /// Holds what the programs need, part after part.
+    workspace: Pages,
+    needs: Option<Needs>,
+    parts: Vec<Floats>,
 }
 
 impl<S: Isa> Cpu<S> {
-    pub fn new(simd: S, threads: usize) -> Result<Self> {
+    pub fn new(simd: S, threads: usize, in_lanes: Option<InLanes>) -> Result<Self> {
         let threads = ThreadPool::new(threads).context("cannot start the training threads")?;
-        let scratch = (0..threads.size()).map(|_| Pages::default()).collect();
-        Ok(Self {
-            simd,
-            device: Default::default(),
-            threads,
-            arena: Pages::default(),
-            scratch,
-            shared: Pages::default(),
-        })
+        let [arena, workspace] = Default::default();
+        Ok(Self { simd, in_lanes, device: Default::default(), threads, arena, workspace, needs: None, parts: vec![] })
     }
 
-    /// One that reaches only the arena and the scratch memory.
+    /// One that reaches only the arena and the workspace.
     fn executor<'a>(&'a mut self, plan: &'a Plan) -> Executor<'a, S> {
+        let tasks = self.threads.size();
+        let workspace = self.workspace.floats();
+        let mut start = 0;
+        self.parts.clear();
+        for len in self.needs.iter().flat_map(|needs| needs.lengths(tasks)) {
+            self.parts.push(workspace.part(start, len));
+            start += len;
+        }
+        let (common, own) = self.parts.split_at(2);
+        let (scratch, sums) = own.split_at(tasks);
         Executor {
             simd: self.simd,
             threads: &self.threads,
             plan,
             pass: Pass::default(),
-            arena: Vectors::new(self.simd, self.arena.floats()),
-            scratch: self.scratch.iter_mut().map(Pages::floats).collect(),
-            shared: self.shared.floats(),
+            arena: self.arena.floats(),
+            scratch,
+            sums,
+            shared: common[0],
+            coefficients: common[1],
             parameters: Floats::none(),
             gradients: Floats::none(),
             running: Floats::none(),
@@ -139,11 +143,9 @@ impl<S: Isa> Cpu<S> {
             ..self.executor(plan)
         };
         let steps = if is_backward { &plan.backward } else { &plan.forward };
-        let tables = if is_backward { &program.backward } else { &program.forward };
-        for (step, tables) in steps.iter().zip(tables) {
-            // SAFETY: `prepare` sized the memory for this plan, and the store was laid out for the same graph.
-            unsafe { executor.step(step, tables) };
-        }
+        let which = usize::from(is_backward);
+        // SAFETY: `prepare` sized the memory for this plan, and the store was laid out for the same graph.
+        unsafe { executor.walk(steps, &program.tables[which], &mut program.times[which]) };
     }
 }
 
@@ -155,12 +157,19 @@ impl<S: Isa> Kernels for Cpu<S> {
         &self.device
     }
 
+    fn zeros(&self, len: usize) -> Result<Buffer<Self>> {
+        // dfdx would write each zero, which takes a fault for every small page.
+        let mut buffer = super::trainer::zeros(&self.device, 0)?;
+        *buffer = buffers::untouched_zeros(len.max(1))?;
+        Ok(buffer)
+    }
+
     fn describe(&self) -> String {
         format!("cpu, {}, {}", S::NAME, text::counted(self.threads.size(), "thread"))
     }
 
-    fn layout(&self, _: usize) -> Layout {
-        Layout { lanes: S::F32_LANES, staggered: true }
+    fn layout(&self, graph: &Graph, batch: usize, purpose: Purpose<'_>) -> (Layout, usize) {
+        layout::choose(graph, batch, purpose, S::F32_LANES, self.threads.size(), self.in_lanes)
     }
 
     fn free_memory(&self) -> u64 {
@@ -168,61 +177,13 @@ impl<S: Isa> Kernels for Cpu<S> {
     }
 
     fn prepare(&mut self, plan: Plan) -> Result<Program> {
-        let lanes = S::F32_LANES;
-        let maps = || plan.forward.iter().chain(&plan.backward).flat_map(Step::maps);
-        let fits = maps().all(|map| map.block_len().saturating_mul(plan.blocks()) <= u32::MAX as usize);
-        ensure!(fits, "a layer's output is too large for the engine at this batch size");
-        // What a batch norm needs: two vectors and two doubles for each channel, and three floats that all share.
-        let widest = maps().map(|map| map.channels).max().unwrap_or(0);
-        let mut own_len = widest * (2 * lanes + 4);
-        let mut shared_len = 3 * widest;
-
-        let division = Division { blocks: plan.blocks(), tasks: self.threads.size(), vector_bytes: 4 * lanes };
-        // Layers of one shape share their tables, which then stay in the cache.
-        let mut methods = HashMap::new();
-        let mut convolution = |conv: &Conv, is_backward: bool, needs_dx: bool| {
-            let method = methods.entry((conv.shape, conv.x.size, is_backward, needs_dx)).or_insert_with(|| {
-                Arc::new(match is_backward {
-                    true => Method::backward(conv, needs_dx, division),
-                    false => Method::forward(conv, division),
-                })
-            });
-            let scratch = method.scratch(conv, lanes);
-            own_len = own_len.max((scratch.tiles + scratch.partial) * lanes);
-            shared_len = shared_len.max(scratch.shared);
-            Tables::Conv(method.clone())
-        };
-        let mut tables = |step: &Step| match step {
-            Step::Conv(conv) => convolution(conv, false, false),
-            Step::ConvBackward { conv, dx, .. } => convolution(conv, true, dx.is_some()),
-            Step::Pool(pool) => Tables::Pool(Links::new(pool, false)),
-            Step::PoolBackward { pool, .. } => Tables::Pool(Links::new(pool, true)),
-            Step::Copy { from, to, route, reversed } => {
-                let (pixels, channels) = route.pairs(*from, to.map, *reversed);
-                Tables::Copy { pixels, channels }
-            }
-            Step::Pointwise(_)
-            | Step::PointwiseBackward { .. }
-            | Step::Clear(_)
-            | Step::Scale { .. }
-            | Step::GateBackward { .. }
-            | Step::Dropout(_)
-            | Step::Lrn { .. }
-            | Step::LrnBackward { .. }
-            | Step::Sets(_)
-            | Step::SetsBackward { .. }
-            | Step::Derive(_)
-            | Step::DeriveBackward(_)
-            | Step::Probe { .. } => Tables::None,
-        };
-        let forward = plan.forward.iter().map(&mut tables).collect();
-        let backward = plan.backward.iter().map(&mut tables).collect();
-        self.arena.reserve(plan.arena_len * lanes)?;
-        self.shared.reserve(shared_len)?;
-        for scratch in &mut self.scratch {
-            scratch.reserve(own_len)?;
-        }
-        Ok(Program { forward, backward, saved: vec![0.0; plan.saved_len], probes: vec![0.0; plan.probes_len], plan })
+        let tasks = self.threads.size();
+        let division = Division { blocks: plan.blocks(), tasks, lanes: S::F32_LANES, registers: S::REGISTER_COUNT };
+        let program = Program::new(plan, division)?;
+        self.arena.reserve(program.plan.arena_len * program.plan.layout.lanes)?;
+        let needs = self.needs.insert(self.needs.map_or(program.needs, |others| others.with(program.needs)));
+        self.workspace.reserve(needs.lengths(tasks).sum())?;
+        Ok(program)
     }
 
     fn plan(program: &Program) -> &Plan {
@@ -266,13 +227,16 @@ impl<S: Isa> Kernels for Cpu<S> {
         Ok(program.probes.clone())
     }
 
-    fn accelerated<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.simd.vectorize(work)
+    fn step_times(program: &Program) -> Option<&[Vec<Duration>; 2]> {
+        Some(&program.times)
     }
 
-    fn upload(&mut self, values: &[f32], buffer: &mut Buffer<Self>) -> Result<()> {
-        buffer.copy_from_slice(values);
-        Ok(())
+    fn accelerated<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.simd.enabled(work)
+    }
+
+    fn upload(&mut self, buffer: &mut Buffer<Self>, write: &mut dyn FnMut(&mut [f32]) -> Result<()>) -> Result<()> {
+        write(buffer)
     }
 
     fn download(&mut self, buffer: &Buffer<Self>) -> Result<Vec<f32>> {
@@ -295,7 +259,7 @@ impl<S: Isa> Kernels for Cpu<S> {
     fn squares(&mut self, buffer: &Buffer<Self>, ranges: &[Range<usize>]) -> Result<Vec<f64>> {
         // In double precision, since the squares of exploding and vanishing gradients leave the range of single.
         let squares = |range: &Range<usize>| {
-            self.simd.vectorize(
+            self.simd.enabled(
                 #[inline(always)]
                 || {
                     let mut sums = [0.0; 32];

@@ -1,14 +1,13 @@
-//! Bias or batch norm, the shortcut and the activation in one pass, and the statistics that they need.
+//! Bias or batch norm, the shortcut and the activation in one pass.
 
-use super::buffers::Floats;
-use super::executor::Executor;
+use super::buffers::{Floats, Vectors};
+use super::executor::{Executor, Producer};
 use super::lanes::{Isa, Lanes};
-use super::thread_pool::{pieces, share};
 use crate::engine::plan::{Affine, Map, NormSlots, Pointwise, Slope, Target};
 use crate::graph::Activation;
 
-/// Rows summed in single precision before the total moves to double.
-const ROWS_PER_SUM: usize = 512;
+/// The rows of [`Coefficients`] that a step may use.
+pub const COEFFICIENT_ROWS: usize = 5;
 
 /// Expands `$body` for the cheap activations separately, since a branch would cost as much as they do. Inside it,
 /// `$known` is the activation where that is a constant, and `None` otherwise.
@@ -27,199 +26,170 @@ macro_rules! specialised {
     };
 }
 
-/// Evaluates `$terms` to `(a, b)` for every row and channel of `$map`, and gives each channel's Σa and Σab.
-macro_rules! channel_sums {
-    ($run:ident, $map:expr, |$at:ident, $channel:ident, $live:ident| $terms:expr) => {{
-        let run: &Executor<'_, S> = $run;
-        let map: Map = $map;
-        run.threads.run(&|task| {
-            run.simd.vectorize(
-                #[inline(always)]
-                move || unsafe {
-                    let running = run.scratch(task);
-                    let totals = run.totals(task, map.channels);
-                    totals.fill([0.0; 2]);
-                    for rows in pieces(share(run.plan.rows(map), task, run.threads.size()), ROWS_PER_SUM) {
-                        running.floats().slice(2 * map.channels * S::F32_LANES).fill(0.0);
-                        for row in rows {
-                            let $live = run.live(map, row);
-                            for $channel in 0..map.channels {
-                                let $at = row * map.pitch + $channel;
-                                let (first, second): (Lanes<S>, Lanes<S>) = $terms;
-                                running.put(2 * $channel, first, true);
-                                running.set(2 * $channel + 1, first.mul_add(second, running.get(2 * $channel + 1)));
-                            }
-                        }
-                        for (channel, totals) in totals.iter_mut().enumerate() {
-                            totals[0] += f64::from(running.get(2 * channel).sum());
-                            totals[1] += f64::from(running.get(2 * channel + 1).sum());
-                        }
-                    }
-                },
-            );
-        });
-        run.merged_totals(map.channels)
-    }};
+/// A number for each channel.
+#[derive(Clone, Copy)]
+pub struct Coefficients<S: Isa> {
+    simd: S,
+    pub floats: Floats,
+    has_channels_in_lanes: bool,
+}
+
+impl<S: Isa> Coefficients<S> {
+    /// Those that go with a pixel's vector of this number.
+    #[inline(always)]
+    pub unsafe fn get(self, vector: usize) -> Lanes<S> {
+        if self.has_channels_in_lanes {
+            unsafe { Vectors::new(self.simd, self.floats).get(vector) }
+        } else {
+            Lanes::splat(self.simd, unsafe { self.floats.get(vector) })
+        }
+    }
 }
 
 impl<S: Isa> Executor<'_, S> {
-    /// Where a task leaves its sums, after its running vectors.
-    unsafe fn totals<'a>(&self, task: usize, channels: usize) -> &'a mut [[f64; 2]] {
-        bytemuck::cast_slice_mut(unsafe { self.scratch(task).at(2 * channels).floats().slice(4 * channels) })
-    }
-
-    fn merged_totals<'a>(&self, channels: usize) -> &'a [[f64; 2]] {
-        // SAFETY: the tasks have ended, and each one's totals are in its own scratch memory.
-        let all = unsafe { self.totals(0, channels) };
-        for task in 1..self.threads.size() {
-            let theirs = unsafe { self.totals(task, channels) };
-            for (all, theirs) in all.as_flattened_mut().iter_mut().zip(theirs.as_flattened()) {
-                *all += theirs;
-            }
-        }
-        all
-    }
-
-    /// Calls `found` with each channel's mean and biased variance.
-    unsafe fn moments(&self, map: Map, mut found: impl FnMut(usize, f64, f64)) {
-        // Measuring from one of the channel's own values keeps the subtraction below from cancelling.
-        let x = self.at(map);
-        let origins = self.shared;
-        let middle = x.at((map.size[0] / 2 * map.size[1] + map.size[1] / 2) * map.pitch);
-        for (channel, origin) in unsafe { origins.slice(map.channels) }.iter_mut().enumerate() {
-            *origin = unsafe { middle.at(channel).floats().get(0) };
-        }
-        let sums = channel_sums!(self, map, |at, channel, live| {
-            let offset = live.keep(x.get(at) - origins.get(channel));
-            (offset, offset)
-        });
-        let count = (self.plan.batch * map.pixels()) as f64;
-        for (channel, [sum, squares]) in sums.iter().enumerate() {
-            let mean = sum / count;
-            let origin = f64::from(unsafe { origins.get(channel) });
-            let variance = squares / count - mean * mean;
-            found(channel, origin + mean, if variance < 0.0 { 0.0 } else { variance });
-        }
-    }
-
-    pub(super) unsafe fn probe(&self, x: Map, slot: usize) {
-        let (means, variances) = unsafe { self.probes.at(slot).slice(2 * x.channels) }.split_at_mut(x.channels);
-        let found = |channel: usize, mean: f64, variance: f64| {
-            means[channel] = mean as f32;
-            variances[channel] = variance as f32;
-        };
-        unsafe { self.moments(x, found) };
+    /// Room for the numbers of a map that is counted in vectors.
+    pub(super) fn coefficients(&self, map: Map) -> [Coefficients<S>; COEFFICIENT_ROWS] {
+        let len = map.channels * self.plan.layout.grain;
+        let has_channels_in_lanes = self.plan.layout.has_channels_in_lanes();
+        std::array::from_fn(|row| Coefficients {
+            simd: self.simd,
+            floats: self.coefficients.part(row * len, len),
+            has_channels_in_lanes,
+        })
     }
 
     /// Saves the mean and inverse deviation that a batch norm uses, and when training, updates its running ones.
-    unsafe fn take_statistics(&self, x: Map, norm: NormSlots) {
+    unsafe fn take_statistics(&self, producer: Producer<'_>, x: Map, norm: NormSlots) {
         let channels = x.channels;
-        let count = (self.plan.batch * x.pixels()) as f64;
-        let saved = unsafe { self.saved.at(norm.saved).slice(2 * channels) };
+        let (means, inverses) = unsafe { self.saved.at(norm.saved).slice(2 * channels) }.split_at_mut(channels);
         let running = unsafe { self.running.at(norm.running).slice(2 * channels) };
-        let mut save = |channel: usize, mean: f32, variance: f32| {
-            saved[channel] = mean;
-            saved[channels + channel] = 1.0 / (variance + norm.eps).sqrt();
-        };
-        if !norm.uses_batch {
-            for channel in 0..channels {
-                save(channel, running[channel], running[channels + channel]);
+        if norm.uses_batch {
+            let count = (self.plan.batch * x.pixels()) as f64;
+            for (channel, [mean, variance]) in unsafe { self.moments(producer, x, norm.eps) }.into_iter().enumerate() {
+                means[channel] = mean as f32;
+                inverses[channel] = variance as f32;
+                for (at, value) in [(channel, mean), (channels + channel, variance * count / (count - 1.0).max(1.0))] {
+                    running[at] += norm.momentum * (value as f32 - running[at]);
+                }
             }
-            return;
+        } else {
+            means.copy_from_slice(&running[..channels]);
+            inverses.copy_from_slice(&running[channels..]);
         }
-        let found = |channel: usize, mean: f64, variance: f64| {
-            save(channel, mean as f32, variance as f32);
-            for (at, value) in [(channel, mean), (channels + channel, variance * count / (count - 1.0).max(1.0))] {
-                running[at] += norm.momentum * (value as f32 - running[at]);
-            }
-        };
-        unsafe { self.moments(x, found) };
+        for variance in inverses {
+            *variance = 1.0 / (*variance + norm.eps).sqrt();
+        }
     }
 
-    /// Each channel's scale, shift and mean, in the shared scratch memory.
-    unsafe fn coefficients(&self, affine: Affine, channels: usize) -> [Floats; 3] {
-        let rows = [0, 1, 2].map(|row| self.shared.part(row * channels, channels));
-        let [scales, shifts, means] = rows.map(|row| unsafe { row.slice(channels) });
-        for channel in 0..channels {
-            (scales[channel], shifts[channel], means[channel]) = unsafe {
-                match affine {
-                    Affine::None => (1.0, 0.0, 0.0),
-                    Affine::Bias(bias) => (1.0, self.parameters.get(bias + channel), 0.0),
-                    Affine::Scale { gamma, beta } => {
-                        let shift = beta.map_or(0.0, |beta| self.parameters.get(beta + channel));
-                        (self.parameters.get(gamma + channel), shift, 0.0)
-                    }
-                    Affine::Norm(norm) => {
-                        let mean = self.saved.get(norm.saved + channel);
-                        let scale =
-                            self.parameters.get(norm.gamma + channel) * self.saved.get(norm.saved + channels + channel);
-                        (scale, self.parameters.get(norm.beta + channel) - mean * scale, mean)
-                    }
-                }
-            };
+    /// Fills the first three rows of the coefficients with each channel's scale, shift and mean.
+    unsafe fn work_out(&self, affine: Affine, x: Map) -> [Coefficients<S>; COEFFICIENT_ROWS] {
+        let channels = x.channels;
+        let rows = self.coefficients(self.in_vectors(x));
+        let [scales, shifts, means] = [0, 1, 2].map(|row| unsafe { rows[row].floats.slice(channels) });
+        for (row, start, neutral) in [(&mut *scales, affine.gamma(), 1.0), (&mut *shifts, affine.beta(), 0.0)] {
+            match start {
+                Some(start) => row.copy_from_slice(unsafe { self.parameters.at(start).slice(channels) }),
+                None => row.fill(neutral),
+            }
+        }
+        means.fill(0.0);
+        if let Some(norm) = affine.norm() {
+            let (saved_means, inverses) = unsafe { self.saved.at(norm.saved).slice(2 * channels) }.split_at(channels);
+            means.copy_from_slice(saved_means);
+            for (scale, shift, mean, inverse) in itertools::izip!(scales, shifts, saved_means, inverses) {
+                *scale *= inverse;
+                *shift -= mean * *scale;
+            }
         }
         rows
     }
 
-    pub(super) unsafe fn pointwise(&self, step: &Pointwise) {
-        let Pointwise { x: map, affine, activation, .. } = *step;
-        if let Affine::Norm(norm) = affine {
-            unsafe { self.take_statistics(map, norm) };
+    pub(super) unsafe fn pointwise(&self, mut producer: Producer<'_>, step: &Pointwise) {
+        let Pointwise { affine, activation, .. } = *step;
+        if let Some(norm) = affine.norm() {
+            unsafe { self.take_statistics(producer.take_if(|_| norm.uses_batch), step.x, norm) };
         }
-        let [scales, shifts, _] = unsafe { self.coefficients(affine, map.channels) };
+        let [scales, shifts, ..] = unsafe { self.work_out(affine, step.x) };
+        let map = self.in_vectors(step.x);
         let x = self.at(map);
-        let y = self.at(step.y);
-        let addend = step.addend.map(|addend| self.at(addend));
-        specialised!(activation, KNOWN => self.each_row(map, #[inline(always)] move |row| unsafe {
-            let live = self.live(map, row);
-            for channel in 0..map.channels {
-                let at = row * map.pitch + channel;
-                let x = x.get(at);
-                let mut value = x.mul_add(x.all(scales.get(channel)), x.all(shifts.get(channel)));
-                if let Some(addend) = addend {
-                    value = value + addend.get(at);
+        let y = self.at(self.in_vectors(step.y));
+        let addend = step.addend.map(|addend| self.at(self.in_vectors(addend)));
+        specialised!(activation, KNOWN => self.after(producer, map, &|_, rows, vectors| {
+            self.simd.enabled(#[inline(always)] move || unsafe {
+                // Copies on this stack cannot alias the arena, so they stay in registers.
+                let (x, y, addend, scales, shifts, map) = (x, y, addend, scales, shifts, map);
+                for row in rows {
+                    let live = self.live(map, row);
+                    for vector in vectors.clone() {
+                        let at = row * map.pitch + vector;
+                        let mut value = x.get(at).mul_add(scales.get(vector), shifts.get(vector));
+                        if let Some(addend) = addend {
+                            value = value + addend.get(at);
+                        }
+                        if let Some(activation) = KNOWN.unwrap_or(activation) {
+                            value = value.activated(activation);
+                        }
+                        y.set(at, live.keep(value));
+                    }
                 }
-                if let Some(activation) = KNOWN.unwrap_or(activation) {
-                    value = value.activated(activation);
-                }
-                y.set(at, live.keep(value));
-            }
+            });
         }));
     }
 
     pub(super) unsafe fn pointwise_backward(
         &self,
-        map: Map,
+        producer: Producer<'_>,
+        x: Map,
         affine: Affine,
         slope: Slope,
         dy: Map,
         dx: Option<Target>,
     ) {
-        let channels = map.channels;
-        let dy = self.at(dy);
-        let [scales, shifts, means] = unsafe { self.coefficients(affine, channels) };
+        let channels = x.channels;
+        let [scales, shifts, means, slopes, offsets] = unsafe { self.work_out(affine, x) };
+        let map = self.in_vectors(x);
+        let dy = self.at(self.in_vectors(dy));
         let (activation, y) = match slope {
             Slope::One => (None, None),
             Slope::OfInput(activation) => (Some(activation), None),
-            Slope::OfOutput(activation, y) => (Some(activation), Some(self.at(y))),
+            Slope::OfOutput(activation, y) => (Some(activation), Some(self.at(self.in_vectors(y)))),
         };
         // Where `x` is not needed its buffer has been reused, so `dy` stands in for it.
         let x = if affine.gamma().is_some() || matches!(slope, Slope::OfInput(_)) { self.at(map) } else { dy };
-        let sums = specialised!(activation, KNOWN => channel_sums!(self, map, |at, channel, _live| {
-            let x = x.get(at);
-            let mut gradient = dy.get(at);
-            if let Some(activation) = KNOWN.unwrap_or(activation) {
-                gradient = match y {
-                    Some(y) => y.get(at).through_output(activation, gradient),
-                    None => {
-                        let input = x.mul_add(x.all(scales.get(channel)), x.all(shifts.get(channel)));
-                        input.through_input(activation, gradient)
-                    }
-                };
-                dy.set(at, gradient);
-            }
-            (gradient, x - means.get(channel))
-        }));
+        // A scale with no shortcut is the only reader of `dy`, and a cheap slope costs less to work out again than to store.
+        let repeated = activation.filter(|own| {
+            y.is_none() && affine.gamma().is_some() && matches!(own, Activation::Relu | Activation::Relu6)
+        });
+        let sums = specialised!(activation, KNOWN => unsafe {
+                    self.channel_sums(producer, map, &|sums, rows, vectors| self.simd.enabled(#[inline(always)] move || {
+                        let (x, y, dy, scales, shifts, means) = (x, y, dy, scales, shifts, means);
+                        let stores = repeated.is_none();
+                        let next_band = super::sums::BAND * map.pitch;
+                        sums.add(rows, vectors, #[inline(always)] |vector| {
+                            let [scale, shift, mean] = [scales.get(vector), shifts.get(vector), means.get(vector)];
+                            #[inline(always)]
+                            move |_, at| {
+                                // The forward pass wrote it long ago.
+                                x.at(at + next_band).prefetch(1);
+                                let x = x.get(at);
+                                let mut gradient = dy.get(at);
+                                if let Some(activation) = KNOWN.unwrap_or(activation) {
+                                    gradient = match y {
+                                        Some(y) => {
+         y.at(at + next_band).prefetch(1);
+         y.get(at).through_output(activation, gradient)
+        }
+                                        None => x.mul_add(scale, shift).through_input(activation, gradient),
+                                    };
+                                    if stores {
+                                        dy.set(at, gradient);
+                                    }
+                                }
+                                (gradient, x - mean)
+                            }
+                        });
+                    }))
+                });
         let gradient = |start: usize| unsafe { self.gradients.at(start).slice(channels) };
         if let Some(beta) = affine.beta() {
             for (gradient, [sum, _]) in gradient(beta).iter_mut().zip(sums) {
@@ -227,38 +197,40 @@ impl<S: Isa> Executor<'_, S> {
             }
         }
         let Some(gamma) = affine.gamma() else { return };
-        let norm = affine.norm();
 
-        // dx = scale·g + slope·x + shift, which takes the batch's mean and spread out of g.
-        let slopes = means;
-        // Running statistics do not depend on the batch, as if they came from endless samples.
-        let count = if norm.is_some_and(|norm| norm.uses_batch) {
-            (self.plan.batch * map.pixels()) as f64
-        } else {
-            f64::INFINITY
-        };
-        for (channel, [sum, centred]) in sums.iter().enumerate() {
+        // dx = scale·g + slope·x + offset, which takes the batch's mean and spread out of g.
+        let norm = affine.norm();
+        let share =
+            if norm.is_some_and(|norm| norm.uses_batch) { 1.0 / (self.plan.batch * map.pixels()) as f64 } else { 0.0 };
+        for (channel, [sum, centred]) in sums[..channels].iter().enumerate() {
             unsafe {
                 let inverse = norm.map_or(1.0, |norm| f64::from(self.saved.get(norm.saved + channels + channel)));
-                let [scale, mean] = [scales, means].map(|row| f64::from(row.get(channel)));
-                let slope = -scale * inverse * inverse * centred / count;
+                let [scale, mean] = [scales, means].map(|row| f64::from(row.floats.get(channel)));
+                let slope = -scale * inverse * inverse * centred * share;
                 gradient(gamma)[channel] = (centred * inverse) as f32;
-                slopes.slice(channels)[channel] = slope as f32;
-                shifts.slice(channels)[channel] = (-scale * sum / count - slope * mean) as f32;
+                slopes.floats.slice(channels)[channel] = slope as f32;
+                offsets.floats.slice(channels)[channel] = (-scale * sum * share - slope * mean) as f32;
             }
         }
         let Some(Target { map: dx, add }) = dx else { return };
-        let dx = self.at(dx);
+        let dx = self.at(self.in_vectors(dx));
+        let most = if repeated == Some(Activation::Relu6) { 6.0 } else { f32::INFINITY };
+        let repeats = repeated.is_some();
         self.each_row(
             map,
             #[inline(always)]
             move |row| unsafe {
                 let live = self.live(map, row);
-                for channel in 0..channels {
-                    let at = row * map.pitch + channel;
-                    let zero = Lanes::splat(self.simd, 0.0);
-                    let correction = x.get(at).mul_add(zero.all(slopes.get(channel)), zero.all(shifts.get(channel)));
-                    dx.put(at, live.keep(dy.get(at).mul_add(zero.all(scales.get(channel)), correction)), add);
+                for vector in 0..map.channels {
+                    let at = row * map.pitch + vector;
+                    let x = x.get(at);
+                    let scale = scales.get(vector);
+                    let mut gradient = dy.get(at);
+                    if repeats {
+                        gradient = x.mul_add(scale, shifts.get(vector)).between(0.0, most, gradient);
+                    }
+                    let correction = x.mul_add(slopes.get(vector), offsets.get(vector));
+                    dx.put(at, live.keep(gradient.mul_add(scale, correction)), add);
                 }
             },
         );

@@ -1,8 +1,8 @@
 //! Pools and upsampling. The backward pass gathers, so that overlapping windows never race.
 
-use super::direct::locate;
 use super::executor::Executor;
 use super::lanes::{Bits, Isa, Lanes};
+use super::pixels::locate;
 use crate::engine::plan::{Link, Map, Pool, Target};
 
 /// Channels whose totals are held in registers together.

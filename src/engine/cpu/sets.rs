@@ -196,10 +196,8 @@ impl<S: Isa> Executor<'_, S> {
                 if is_max {
                     // Members that tie share the gradient.
                     let largest = y.get(set.own);
-                    let [zero, one] = [0.0, 1.0].map(
-                        #[inline(always)]
-                        |value| largest.all(value),
-                    );
+                    let zero = largest.all(0.0);
+                    let one = largest.all(1.0);
                     let ties = set.sum(
                         simd,
                         #[inline(always)]

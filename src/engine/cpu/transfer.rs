@@ -1,4 +1,4 @@
-//! Between samples one after another, as data and dfdx have them, and samples side by side in the lanes.
+//! Between samples one after another, as data and dfdx have them, and a plan's layout.
 
 use super::executor::Executor;
 use super::lanes::Isa;
@@ -17,7 +17,7 @@ impl<S: Isa> Executor<'_, S> {
 
     fn feed_from<T: Copy + Sync>(&self, pixels: &[T], picks: &[Pick], value: impl Fn(T, usize) -> f32 + Sync) {
         let map = self.plan.input;
-        let lanes = S::F32_LANES;
+        let lanes = self.plan.layout.lanes;
         let [height, width] = map.size;
         let step = map.pitch * lanes;
         self.each(
@@ -25,7 +25,7 @@ impl<S: Isa> Executor<'_, S> {
             #[inline(always)]
             |_, line| {
                 // SAFETY: this is one line of one block of the input, and no other task has it.
-                let line_out = unsafe { self.at(map).at(line * width * map.pitch).floats().slice(width * step) };
+                let line_out = unsafe { self.floats(map).at(line * width * step).slice(width * step) };
                 let picks = picks.get(line / height * lanes..).unwrap_or_default();
                 if picks.len() < lanes || picks[..lanes].iter().any(|pick| pick.offset != [0, 0]) {
                     line_out.fill(0.0);
@@ -55,9 +55,9 @@ impl<S: Isa> Executor<'_, S> {
 
     /// Calls `visit` with each element of a map in the arena, and its index in N×C×H×W.
     pub(super) fn each_element(&self, map: Map, mut visit: impl FnMut(&mut f32, usize)) {
-        let lanes = S::F32_LANES;
+        let lanes = self.plan.layout.lanes;
         // SAFETY: the map lies in the arena, and no task is running.
-        let floats = unsafe { self.at(map).floats().slice(self.plan.blocks() * map.block_len() * lanes) };
+        let floats = unsafe { self.floats(map).slice(self.plan.blocks() * map.block_len() * lanes) };
         for (row, vectors) in floats.chunks_exact_mut(map.pitch * lanes).enumerate() {
             let block = row / map.pixels();
             let pixel = row % map.pixels();

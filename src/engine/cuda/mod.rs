@@ -9,6 +9,7 @@ use std::cmp::Reverse;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context as _, Result};
+use itertools::Itertools;
 
 use self::card::Card;
 use self::context::Context;
@@ -51,15 +52,17 @@ pub fn open(index: usize, setup: &Setup) -> Result<Box<dyn Engine>> {
     Ok(Box::new(trainer.with_context(|| format!("on {}", card.name()))?))
 }
 
-/// On the emptiest card that has room, among those with the fewest of this process's runs.
-pub fn open_anywhere(setup: &Setup) -> Option<Box<dyn Engine>> {
+/// On the emptiest card that has room, among those with the fewest of this process's runs. If none takes it, the
+/// error is that of the first choice.
+pub fn open_anywhere(setup: &Setup) -> Result<Box<dyn Engine>> {
     // Runs that start together must see each other's choices.
     static CHOOSING: Mutex<()> = Mutex::new(());
     let _turn = CHOOSING.lock().unwrap_or_else(PoisonError::into_inner);
 
     let mut cards: Vec<Identity> = (0..count()).filter_map(|index| Identity::of(index).ok()).collect();
     cards.sort_by_cached_key(|card| (Context::runs_on(card.index), Reverse(free_bytes(card))));
-    cards.iter().find_map(|card| open(card.index, setup).ok())
+    let attempts = cards.iter().map(|card| open(card.index, setup));
+    attempts.find_or_first(Result::is_ok).context("no card answers")?
 }
 
 fn free_bytes(card: &Identity) -> Option<u64> {

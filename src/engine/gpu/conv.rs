@@ -49,7 +49,7 @@ impl Lowering<'_> {
         if parts == 1 {
             return self.push(tiled(to, target.add));
         }
-        let len = target.map.block_len() * plan.lanes;
+        let len = target.map.block_len() * plan.layout.lanes;
         let scratch = self.scratch(parts * len);
         self.push(tiled(view_at(plan, target.map, scratch), false));
         self.push(self.add_slices(scratch, parts, self.start(target.map), target.add, len));

@@ -28,12 +28,12 @@ pub struct Lowering<'a> {
 
 /// The quads that a batch takes.
 pub fn quads(plan: &Plan) -> usize {
-    plan.lanes / QUAD
+    plan.layout.lanes / QUAD
 }
 
 /// The floats of a map within the arena.
 pub fn extent(plan: &Plan, map: Map) -> Range<usize> {
-    plan.offset(map) * plan.lanes..(plan.offset(map) + map.block_len()) * plan.lanes
+    plan.offset(map) * plan.layout.lanes..(plan.offset(map) + map.block_len()) * plan.layout.lanes
 }
 
 /// A map as the kernels take it.

@@ -32,7 +32,8 @@ use self::launch::{Bases, Launch, Pointer, QUAD, Region, THREADS, TOO_LARGE, che
 use self::lower::{Lowering, extent};
 use self::tiles::{Precision, Tile};
 use super::kernels::{Buffer, Images, Kernels, Loss, Pass, Pick, Store};
-use super::plan::{Layout, Map, Plan, Step};
+use super::plan::{Layout, Map, Plan, Purpose, Step};
+use crate::graph::Graph;
 
 /// The most blocks that share one sum of squares, and the values that are worth a block.
 const SQUARES_SLICES: usize = 256;
@@ -40,7 +41,7 @@ const SQUARES_PER_BLOCK: usize = 16 * THREADS;
 
 /// The whole batch is one vector.
 pub fn layout(batch: usize) -> Layout {
-    Layout { lanes: batch.next_multiple_of(QUAD), staggered: false }
+    Layout { lanes: batch.next_multiple_of(QUAD), grain: 1, staggered: false }
 }
 
 pub struct Gpu<D: Driver> {
@@ -157,7 +158,7 @@ fn check_sizes(plan: &Plan) -> Result<()> {
 /// Where each element of a map lies within its extent, in the order N×C×H×W.
 fn places(plan: &Plan, map: Map) -> impl Iterator<Item = usize> {
     let elements = iproduct!(0..plan.batch, 0..map.channels, 0..map.pixels());
-    elements.map(move |(sample, channel, pixel)| (pixel * map.pitch + channel) * plan.lanes + sample)
+    elements.map(move |(sample, channel, pixel)| (pixel * map.pitch + channel) * plan.layout.lanes + sample)
 }
 
 /// Each sample's loss, and then its logits.
@@ -180,8 +181,8 @@ impl<D: Driver> Kernels for Gpu<D> {
         }
     }
 
-    fn layout(&self, batch: usize) -> Layout {
-        layout(batch)
+    fn layout(&self, _: &Graph, batch: usize, _: Purpose<'_>) -> (Layout, usize) {
+        (layout(batch), batch)
     }
 
     fn free_memory(&self) -> u64 {
@@ -197,7 +198,7 @@ impl<D: Driver> Kernels for Gpu<D> {
         let [mut tables, mut saved, mut probes] = [Block::EMPTY; 3];
         tables.fill(&self.driver, &lowering.tables)?;
         for (block, words) in [
-            (&mut self.arena, plan.arena_len * plan.lanes),
+            (&mut self.arena, plan.arena_len * plan.layout.lanes),
             (&mut self.scratch, lowering.scratch_len),
             (&mut self.side_scratch, lowering.side_scratch_len),
             (&mut self.report, report_len(&plan)),
@@ -268,8 +269,10 @@ impl<D: Driver> Kernels for Gpu<D> {
         program.probes.read(&self.driver, 0, program.plan.probes_len)
     }
 
-    fn upload(&mut self, values: &[f32], buffer: &mut Buffer<Self>) -> Result<()> {
-        block::write(&self.driver, buffer, 0, values)
+    fn upload(&mut self, buffer: &mut Buffer<Self>, write: &mut dyn FnMut(&mut [f32]) -> Result<()>) -> Result<()> {
+        let mut values = vec![0.0; self.len(buffer)];
+        write(&mut values)?;
+        block::write(&self.driver, buffer, 0, &values)
     }
 
     fn download(&mut self, buffer: &Buffer<Self>) -> Result<Vec<f32>> {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::forward::{Recording, output_tells_slope};
 use super::{Affine, Dropout, Map, Pointwise, Route, SetKind, SetStep, Slope, Step, Target};
+use crate::graph::NodeId;
 
 struct Deriver<'a> {
     recording: &'a mut Recording,
@@ -17,6 +18,7 @@ struct Deriver<'a> {
 #[derive(Default)]
 pub(super) struct Backward {
     pub steps: Vec<Step>,
+    pub owners: Vec<NodeId>,
     /// The map from which they take the output's gradient.
     pub output_gradient: Option<Map>,
     /// The map in which they leave the traced map's gradient, if the output depends on it.
@@ -38,13 +40,15 @@ pub(super) fn derive(recording: &mut Recording, trained_len: usize, traced: Opti
     let output = recording.outputs[0];
     let seed = recording.fresh(output);
     let mut deriver = Deriver { recording, steps: vec![], gradients: HashMap::from([(output, seed)]), learns };
-    for step in forward.iter().rev() {
+    let mut owners = Vec::new();
+    for (index, step) in forward.iter().enumerate().rev() {
         if let Some(y) = step.written().first()
             && deriver.learns[y.buffer]
             && traced != Some(*y)
             && let Some(&dy) = deriver.gradients.get(y)
         {
             deriver.step(step, dy);
+            owners.resize(deriver.steps.len(), deriver.recording.owners[index]);
         }
     }
     for step in &forward {
@@ -52,11 +56,12 @@ pub(super) fn derive(recording: &mut Recording, trained_len: usize, traced: Opti
             && derived.stored < trained_len
         {
             deriver.steps.push(Step::DeriveBackward(derived));
+            owners.push(derived.node);
         }
     }
     deriver.recording.steps = forward;
     let traced_gradient = traced.and_then(|traced| deriver.gradients.get(&traced).copied());
-    Backward { steps: deriver.steps, output_gradient: Some(seed), traced_gradient }
+    Backward { steps: deriver.steps, owners, output_gradient: Some(seed), traced_gradient }
 }
 
 impl Deriver<'_> {

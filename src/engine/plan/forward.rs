@@ -12,6 +12,7 @@ use crate::graph::{PadMode, Reshape, SampleNorm, Shape};
 
 pub(super) struct Recording {
     pub steps: Vec<Step>,
+    pub owners: Vec<NodeId>,
     pub input: Map,
     pub outputs: Vec<Map>,
     pub saved_len: usize,
@@ -46,11 +47,13 @@ struct Value {
     addend: Option<Map>,
     /// Nothing else reads `x`, now or in the backward pass.
     owns_x: bool,
+    /// The layer that the work is counted to: the first that left it open.
+    owner: Option<NodeId>,
 }
 
 impl Value {
     fn of(x: Map) -> Self {
-        Self { x, affine: Affine::None, addend: None, owns_x: false }
+        Self { x, affine: Affine::None, addend: None, owns_x: false, owner: None }
     }
 
     fn owning(x: Map) -> Self {
@@ -64,6 +67,8 @@ struct Recorder<'a> {
     layout: Layout,
     is_training: bool,
     has_backward: bool,
+    /// The node at hand.
+    current: NodeId,
     out: Recording,
     values: Vec<Value>,
     /// Cells apply one ReLU to the same state many times.
@@ -71,22 +76,38 @@ struct Recorder<'a> {
 }
 
 pub(super) fn record(graph: &Graph, parameters: &Parameters, layout: Layout, purpose: Purpose<'_>) -> Recording {
-    let (start, results, probes) = match purpose {
-        Purpose::Training { start, probes, .. } => (start, &graph.outputs[..1], probes),
-        Purpose::Inference { start, keep } => (start, keep, &[][..]),
-        Purpose::Tracing { keep } => (INPUT, keep, &[][..]),
+    let start = purpose.start();
+    let (results, probes) = match purpose {
+        Purpose::Training { probes, .. } => (&graph.outputs[..1], probes),
+        Purpose::Inference { keep, .. } | Purpose::Tracing { keep } => (keep, &[][..]),
     };
     let is_training = matches!(purpose, Purpose::Training { .. });
     let has_backward = !matches!(purpose, Purpose::Inference { .. });
-    let input = shaped(&graph.nodes[start].shape, layout);
-    let buffers = vec![input.block_len()];
+    let consumers = graph.consumers();
+    let mut input = shaped(&graph.nodes[start].shape, layout);
+    // A convolution that mixes channels reads them one by one, so a picture's three need no padding for it.
+    let mixes = |&id: &NodeId| ConvShape::of(graph, id).is_some_and(|shape| !shape.depthwise);
+    if input.channels < layout.grain && consumers[start].iter().all(mixes) && !results.contains(&start) {
+        input.pitch = input.channels;
+    }
+    let buffers = vec![input.block_len().next_multiple_of(layout.grain)];
+    let owners = parameters.derived.iter().map(|derived| derived.node).collect();
     let steps = parameters.derived.iter().copied().map(Step::Derive).collect();
-    let out = Recording { steps, input, outputs: vec![], saved_len: 0, probes_len: 0, buffers };
+    let out = Recording { steps, owners, input, outputs: vec![], saved_len: 0, probes_len: 0, buffers };
     let values = vec![Value::of(input); graph.nodes.len()];
-    let mut recorder =
-        Recorder { graph, parameters, layout, is_training, has_backward, out, values, activated: HashMap::new() };
+    let mut recorder = Recorder {
+        graph,
+        parameters,
+        layout,
+        is_training,
+        has_backward,
+        current: start,
+        out,
+        values,
+        activated: HashMap::new(),
+    };
 
-    let mut readers: Vec<usize> = graph.consumers().iter().map(Vec::len).collect();
+    let mut readers: Vec<usize> = consumers.iter().map(Vec::len).collect();
     // What is kept or measured counts as read twice, so that nothing fuses past it or overwrites it.
     for &id in results.iter().chain(probes) {
         readers[id] += 2;
@@ -98,11 +119,17 @@ pub(super) fn record(graph: &Graph, parameters: &Parameters, layout: Layout, pur
     }
     let last = if is_training { graph.nodes.len() - 1 } else { results.iter().copied().max().unwrap_or(INPUT) };
     for (id, _) in graph.layers().take(last).skip(start) {
-        recorder.values[id] = recorder.node(id);
+        recorder.current = id;
+        let mut value = recorder.node(id);
+        if value.affine != Affine::None || value.addend.is_some() {
+            value.owner.get_or_insert(id);
+        }
+        recorder.values[id] = value;
         if readers[id] != 1 {
             let x = recorder.map(id);
             recorder.out.steps.extend(slots.get(&id).into_iter().flatten().map(|&slot| Step::Probe { x, slot }));
         }
+        recorder.count_steps_to(id);
     }
     recorder.out.outputs = results.iter().map(|&id| recorder.map(id)).collect();
     recorder.out
@@ -111,14 +138,21 @@ pub(super) fn record(graph: &Graph, parameters: &Parameters, layout: Layout, pur
 fn shaped(shape: &Shape, layout: Layout) -> Map {
     let channels = shape.channels();
     let size = shape.size();
-    let gap = layout.staggered && channels.is_multiple_of(32) && size != [1, 1];
-    Map { buffer: 0, channels, size, pitch: channels + usize::from(gap) }
+    let padded = channels.next_multiple_of(layout.grain);
+    let period = if layout.has_channels_in_lanes() { 256 } else { 32 };
+    let has_gap = layout.staggered && padded.is_multiple_of(period) && size != [1, 1];
+    Map { buffer: 0, channels, size, pitch: padded + layout.grain * usize::from(has_gap) }
 }
 
 impl Recorder<'_> {
     /// Whether a layer behaves as it does in training, which a frozen one never does.
     fn is_in_training(&self, id: NodeId) -> bool {
         self.is_training && !self.parameters.is_frozen(id)
+    }
+
+    /// Gives the steps that have no owner yet to this one.
+    fn count_steps_to(&mut self, id: NodeId) {
+        self.out.owners.resize(self.out.steps.len(), id);
     }
 
     /// A node's finished map.
@@ -129,7 +163,7 @@ impl Recorder<'_> {
     }
 
     fn finish(&mut self, value: Value, activation: Option<Activation>) -> Map {
-        let Value { x, affine, addend, owns_x } = value;
+        let Value { x, affine, addend, owns_x, owner } = value;
         let is_bare = affine == Affine::None && addend.is_none();
         let shared = activation.filter(|_| is_bare && !owns_x);
         if is_bare && activation.is_none() {
@@ -140,7 +174,9 @@ impl Recorder<'_> {
         }
         let keeps_x = self.has_backward && (affine.gamma().is_some() || !activation.is_none_or(output_tells_slope));
         let y = if owns_x && !keeps_x { x } else { self.out.fresh(x) };
+        self.count_steps_to(self.current);
         self.out.steps.push(Step::Pointwise(Pointwise { x, affine, addend, activation, y }));
+        self.count_steps_to(owner.unwrap_or(self.current));
         self.activated.extend(shared.map(|activation| (x, (activation, y))));
         y
     }

@@ -2,6 +2,9 @@
 //!
 //! A feature map is stored as `[batch / lanes][pixel][channel][lanes]`: one *vector* holds the same element of
 //! `lanes` samples, so no layer's geometry ever has to fit the vector width. Lanes past the end of the batch hold zeros.
+//!
+//! With one lane that is `[sample][pixel][channel]`, and a CPU takes a *grain* of channels at a time instead. Each
+//! pixel's channels are then padded to whole grains, with values that nothing depends on.
 
 mod arena;
 mod backward;
@@ -18,14 +21,21 @@ pub use sets::{SetKind, SetStep, Sets};
 pub use step::{Affine, Conv, Dropout, Map, NormSlots, Pairs, Pointwise, Route, Slope, Step, Target};
 
 use self::backward::Backward;
-use crate::graph::{Graph, NodeId};
+use crate::graph::{Graph, INPUT, NodeId};
 
 /// How a device wants feature maps laid out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Layout {
     pub lanes: usize,
+    pub grain: usize,
     /// Leave a gap after each pixel's channels where their size would map every pixel to the same cache sets.
     pub staggered: bool,
+}
+
+impl Layout {
+    pub fn has_channels_in_lanes(self) -> bool {
+        self.grain > 1
+    }
 }
 
 /// A plan is fed the values of its `start`: the input, or a later node that no other before it is read past.
@@ -39,13 +49,25 @@ pub enum Purpose<'a> {
     Tracing { keep: &'a [NodeId] },
 }
 
+impl Purpose<'_> {
+    pub fn start(self) -> NodeId {
+        if let Self::Training { start, .. } | Self::Inference { start, .. } = self { start } else { INPUT }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub batch: usize,
-    pub lanes: usize,
+    pub layout: Layout,
+    /// Those of the last block that hold no sample.
+    pub spare_lanes: usize,
+    /// The parameters before this get gradients.
+    pub trained_len: usize,
     pub is_training: bool,
     pub forward: Vec<Step>,
     pub backward: Vec<Step>,
+    /// For each forward and each backward step, the layer that it mainly works for.
+    pub owners: [Vec<NodeId>; 2],
     pub input: Map,
     /// The class scores when training, and otherwise the nodes that were kept.
     pub outputs: Vec<Map>,
@@ -77,12 +99,14 @@ impl Plan {
         let is_training = matches!(purpose, Purpose::Training { .. });
         let smoothing = if let Purpose::Training { smoothing, .. } = purpose { smoothing } else { 0.0 };
         let traced = recording.outputs.get(1).copied();
-        let Backward { steps: backward, output_gradient, traced_gradient } = match purpose {
-            Purpose::Training { .. } => backward::derive(&mut recording, parameters.trained_len, None),
-            Purpose::Tracing { .. } => backward::derive(&mut recording, 0, traced),
+        let trained_len = if is_training { parameters.trained_len } else { 0 };
+        let Backward { steps: backward, owners: backward_owners, output_gradient, traced_gradient } = match purpose {
+            Purpose::Training { .. } => backward::derive(&mut recording, trained_len, None),
+            Purpose::Tracing { .. } => backward::derive(&mut recording, trained_len, traced),
             Purpose::Inference { .. } => Backward::default(),
         };
-        let forward::Recording { steps: forward, input, outputs, saved_len, probes_len, buffers, .. } = recording;
+        let forward::Recording { steps: forward, owners, input, outputs, saved_len, probes_len, buffers, .. } =
+            recording;
 
         let mut uses = vec![vec![input]];
         uses.extend(forward.iter().map(Step::maps));
@@ -90,13 +114,15 @@ impl Plan {
         uses.extend(backward.iter().map(Step::maps));
         uses.push(traced_gradient.into_iter().collect());
         let (offsets, arena_len) = arena::place(&buffers, batch.div_ceil(layout.lanes), &uses);
-        let lanes = layout.lanes;
         Ok(Self {
             batch,
-            lanes,
+            layout,
+            spare_lanes: batch.next_multiple_of(layout.lanes) - batch,
+            trained_len,
             is_training,
             forward,
             backward,
+            owners: [owners, backward_owners],
             input,
             outputs,
             output_gradient,
@@ -111,7 +137,7 @@ impl Plan {
 
     /// The groups of `lanes` samples that a batch takes.
     pub fn blocks(&self) -> usize {
-        self.batch.div_ceil(self.lanes)
+        self.batch.div_ceil(self.layout.lanes)
     }
 
     /// A map's pixels over all blocks.
@@ -125,6 +151,6 @@ impl Plan {
     }
 
     pub fn arena_bytes(&self) -> u64 {
-        (self.arena_len as u64).saturating_mul(4 * self.lanes as u64)
+        (self.arena_len as u64).saturating_mul(4 * self.layout.lanes as u64)
     }
 }

@@ -1,5 +1,6 @@
 //! Where each layer's tensors lie in the flat buffers that the optimizer works on.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use itertools::Itertools;
@@ -52,6 +53,25 @@ impl ConvShape {
         self.groups.saturating_mul(self.group_len())
     }
 
+    /// Fills the panels a row at a time, which is several times faster than a weight at a time.
+    fn place(&self, values: &[f32], panels: &mut [f32]) {
+        let taps = self.window.taps();
+        let filter_len = self.inputs * taps;
+        let padding = vec![0.0; filter_len];
+        let filters = values.chunks(self.outputs * filter_len).flat_map(|group| group.chunks(PANEL * filter_len));
+        for (filters, panel) in filters.zip(panels.chunks_exact_mut(self.panel_len())) {
+            let filters: [&[f32]; PANEL] =
+                std::array::from_fn(|nth| &filters.chunks(filter_len).nth(nth).unwrap_or(&padding)[..filter_len]);
+            for (tap, rows) in panel.as_chunks_mut::<PANEL>().0.chunks_exact_mut(self.inputs).enumerate() {
+                for (row, term) in rows.iter_mut().zip((tap..filter_len).step_by(taps)) {
+                    for (weight, filter) in row.iter_mut().zip(filters) {
+                        *weight = filter[term];
+                    }
+                }
+            }
+        }
+    }
+
     /// Calls `visit` with each weight's index in PyTorch's order and in ours.
     fn each_weight(&self, mut visit: impl FnMut(usize, usize)) {
         let taps = self.window.taps();
@@ -74,6 +94,7 @@ impl ConvShape {
 /// them is overwritten.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Derived {
+    pub node: NodeId,
     pub stored: usize,
     pub used: usize,
     pub rule: Rule,
@@ -148,12 +169,13 @@ impl Parameters {
                 let panels = shape.groups * shape.panels();
                 let rule =
                     Rule::Standardise { panels, terms: shape.panel_len() / PANEL, eps: eps as f32, gain: gain as f32 };
-                derived.push(Derived { stored: stored[0], used: used[0], rule });
+                derived.push(Derived { node: id, stored: stored[0], used: used[0], rule });
             }
             for (nth, floats) in [weights, biases].into_iter().enumerate() {
                 if floats > 0 && scale.is_some_and(|scale| scale.is_shared) {
                     used[nth] = reserve(channels, false);
                     derived.push(Derived {
+                        node: id,
                         stored: stored[nth],
                         used: used[nth],
                         rule: Rule::Repeat { count: channels },
@@ -180,20 +202,55 @@ impl Parameters {
         weight..bias
     }
 
-    /// Calls `visit` with each element's index in PyTorch's layout and in the buffer that its role belongs to.
-    pub fn each_element(&self, tensor: &TensorSpec, mut visit: impl FnMut(usize, usize)) {
+    fn conv_of(&self, tensor: &TensorSpec) -> Option<ConvShape> {
+        self.convs[tensor.node].filter(|_| tensor.role == Role::Weight)
+    }
+
+    /// Where a tensor lies in the buffer that its role belongs to.
+    fn range(&self, tensor: &TensorSpec) -> Range<usize> {
         let slots = self.slots[tensor.node];
         let [weight, bias] = slots.stored;
-        let len = tensor.shape[0];
-        let start = match (tensor.role, self.convs[tensor.node]) {
-            (Role::Weight, Some(conv)) => return conv.each_weight(|theirs, ours| visit(theirs, weight + ours)),
-            (Role::Weight, None) => weight,
-            (Role::Bias, _) => bias,
-            (Role::RunningMean, _) => slots.running,
-            (Role::RunningVar, _) => slots.running + len,
+        let len = self.conv_of(tensor).map_or(tensor.shape[0], |conv| conv.weights_len());
+        let start = match tensor.role {
+            Role::Weight => weight,
+            Role::Bias => bias,
+            Role::RunningMean => slots.running,
+            Role::RunningVar => slots.running + len,
         };
-        for index in 0..len {
-            visit(index, start + index);
+        start..start + len
+    }
+
+    /// Each of a buffer's tensors with its own part of it. The largest come first, so that threads end together.
+    pub fn split<'a>(
+        &self,
+        tensors: &'a [TensorSpec],
+        mut buffer: &'a mut [f32],
+    ) -> Vec<(&'a TensorSpec, &'a mut [f32])> {
+        let mut parts = Vec::new();
+        for tensor in tensors.iter().sorted_by_key(|tensor| self.range(tensor).start).rev() {
+            let range = self.range(tensor);
+            let (before, own) = buffer.split_at_mut(range.start);
+            parts.push((tensor, &mut own[..range.len()]));
+            buffer = before;
+        }
+        parts.sort_by_key(|(_, part)| Reverse(part.len()));
+        parts
+    }
+
+    /// Puts a tensor's values, which are in PyTorch's layout, into its part of a buffer.
+    pub fn place(&self, tensor: &TensorSpec, values: &[f32], part: &mut [f32]) {
+        match self.conv_of(tensor) {
+            Some(conv) => conv.place(values, part),
+            None => part.copy_from_slice(values),
+        }
+    }
+
+    /// Calls `visit` with each element's index in PyTorch's layout and in the buffer that its role belongs to.
+    pub fn each_element(&self, tensor: &TensorSpec, mut visit: impl FnMut(usize, usize)) {
+        let range = self.range(tensor);
+        match self.conv_of(tensor) {
+            Some(conv) => conv.each_weight(|theirs, ours| visit(theirs, range.start + ours)),
+            None => range.enumerate().for_each(|(theirs, ours)| visit(theirs, ours)),
         }
     }
 }

@@ -32,6 +32,14 @@ pub enum PoolKind {
 pub type Link = (f32, usize);
 
 impl Pool {
+    pub fn with_maps(&self, change: impl Fn(Map) -> Map) -> Self {
+        let kind = match self.kind {
+            PoolKind::Max { window, winners } => PoolKind::Max { window, winners: winners.map(&change) },
+            kind => kind,
+        };
+        Self { kind, x: change(self.x), y: change(self.y) }
+    }
+
     pub fn is_max(&self) -> bool {
         matches!(self.kind, PoolKind::Max { .. })
     }

@@ -18,6 +18,11 @@ impl Map {
         self.size[0] * self.size[1]
     }
 
+    /// With each `grain` of its channels counted as one.
+    pub fn in_vectors(self, grain: usize) -> Self {
+        Self { channels: self.channels.div_ceil(grain), pitch: self.pitch / grain, ..self }
+    }
+
     /// Vectors from one block of samples to the next.
     pub fn block_len(&self) -> usize {
         self.pixels().saturating_mul(self.pitch)

@@ -93,7 +93,7 @@ fn figures(engine: &mut dyn Engine, graph: &Graph, settings: &Settings, images: 
 fn hold_against_cpu(mut engine: Box<dyn Engine>, setup: &Setup, settings: &Settings, tolerance: f64, name: &str) {
     let images = random_bytes(&setup.graph, SAMPLES);
     let ours = figures(engine.as_mut(), &setup.graph, settings, &images);
-    let theirs = figures(open_cpu(setup, None).unwrap().as_mut(), &setup.graph, settings, &images);
+    let theirs = figures(open_cpu(setup, None, None).unwrap().as_mut(), &setup.graph, settings, &images);
     for ((what, got), (_, want)) in ours.iter().zip_eq(&theirs) {
         assert_within(tolerance, got, &doubles(want), &format!("{what} of {name}"));
     }
@@ -137,16 +137,17 @@ fn hold_scales_against_cpu(emulator: &Emulator) {
     let images = random_bytes(&setup.graph, SAMPLES);
     let is_scale = |spec: &TensorSpec| spec.role == Role::Weight && spec.shape.len() == 1;
     let scales = setup.graph.tensors().into_iter().filter(is_scale).collect_vec();
-    let [ours, theirs] = [engine_on(emulator.clone(), &setup), open_cpu(&setup, None).unwrap()].map(|mut engine| {
-        engine.load(&initial_weights(&setup.graph, 0, Weights::new())).unwrap();
-        engine.fill(&scales, &[0.25]).unwrap();
-        assert_eq!(engine.weights(false).unwrap()[&scales[0].name].values, [0.25; 5]);
-        let picks = (0..8).map(Pick::plain).collect_vec();
-        engine.differentiate(&Batch { images: &images, picks: &picks, labels: &[1; 8], seed: 0 }, false).unwrap();
-        let sums = engine.take_gradient_sums(&scales).unwrap();
-        assert_eq!(engine.take_gradient_sums(&scales).unwrap(), [0.0]);
-        sums
-    });
+    let [ours, theirs] =
+        [engine_on(emulator.clone(), &setup), open_cpu(&setup, None, None).unwrap()].map(|mut engine| {
+            engine.load(&initial_weights(&setup.graph, 0, Weights::new())).unwrap();
+            engine.fill(&scales, &[0.25]).unwrap();
+            assert_eq!(engine.weights(false).unwrap()[&scales[0].name].values, [0.25; 5]);
+            let picks = (0..8).map(Pick::plain).collect_vec();
+            engine.differentiate(&Batch { images: &images, picks: &picks, labels: &[1; 8], seed: 0 }, false).unwrap();
+            let sums = engine.take_gradient_sums(&scales).unwrap();
+            assert_eq!(engine.take_gradient_sums(&scales).unwrap(), [0.0]);
+            sums
+        });
     assert_ne!(ours, [0.0]);
     assert_within(TOLERANCE, &ours, &doubles(&theirs), "the sum");
 }

@@ -13,7 +13,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use self::twin::{Tensors, Values};
-use super::{Batch, Engine, Images, Pick, Setup, initial_weights, open_cpu};
+use super::{Batch, Engine, Images, InLanes, Pick, Setup, initial_weights, open_cpu};
 use crate::graph::{Activation, Graph, OPTIMIZER_PREFIX, Role, Weights};
 use crate::run::{Optimizer, Settings};
 
@@ -30,10 +30,14 @@ fn instruction_sets() -> Vec<&'static str> {
     wide.into_iter().filter(|&(_, is_there)| is_there).map(|(set, _)| set).chain(["scalar"]).collect()
 }
 
-/// One engine for each instruction set that this processor has, on differing numbers of threads, and one on a GPU.
+/// One engine for each layout of each instruction set that this processor has, on differing numbers of threads, and one
+/// on a GPU.
 fn engines(setup: &Setup, case: usize) -> Vec<Box<dyn Engine>> {
-    let engines = instruction_sets().into_iter().enumerate().map(|(nth, set)| {
-        open_cpu(&Setup { threads: Some(1 + (case + nth) % 3), ..setup.clone() }, Some(set)).expect(set)
+    let kinds = instruction_sets().into_iter().cartesian_product([InLanes::Samples, InLanes::Channels]);
+    let kinds = kinds.filter(|&kind| kind != ("scalar", InLanes::Channels));
+    let engines = kinds.enumerate().map(|(nth, (set, in_lanes))| {
+        let setup = Setup { threads: Some(1 + (case + nth) % 3), ..setup.clone() };
+        open_cpu(&setup, Some(set), Some(in_lanes)).expect(set)
     });
     #[cfg(unix)]
     let engines = engines.chain([gpu::engine(setup, case)]);
@@ -147,8 +151,8 @@ fn hold_all(networks: Vec<(String, Graph)>, batches: &[usize]) {
         let batch = batches[nth % batches.len()];
         let case = Case::new(graph, batch, nth as u64);
         let engines = engines(&Setup::training(case.graph.clone(), &sgd(batch)), nth);
-        for mut engine in engines {
-            let name = format!("{name} at batch {batch} on {}", engine.describe());
+        for (number, mut engine) in engines.into_iter().enumerate() {
+            let name = format!("{name} at batch {batch} on engine {number}, {}", engine.describe());
             case.hold(engine.as_mut(), &name);
         }
     }
@@ -161,7 +165,7 @@ fn convolutions_match_their_twin() {
 
 #[test]
 fn wide_convolutions_match_their_twin() {
-    hold_all(networks::wide_convolutions(), &[33, 17]);
+    hold_all(networks::wide_convolutions(), &[33, 17, 2]);
 }
 
 #[test]

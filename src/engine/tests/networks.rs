@@ -61,6 +61,10 @@ pub fn wide_convolutions() -> Vec<(String, Graph)> {
         ([18, 6, 6], "residual: [conv: {out: 18, kernel: 3, padding: 1}]"),
         ([12, 10, 9], "conv: {out: 21, kernel: 3, padding: [0, 2]}"),
         ([64, 4, 4], "conv: {out: 48, kernel: 3, padding: 1}"),
+        ([70, 9, 7], "conv: {out: 83, kernel: 3, padding: 1}, batch_norm, relu, conv: {out: 32, kernel: 3}"),
+        ([96, 3, 2], "conv: {out: 72, kernel: 3, stride: 2, padding: 1, groups: 3}"),
+        ([40, 3, 3], "conv: {out: 80, kernel: 3, padding: 1, groups: 10}"),
+        ([3, 2, 2], "rescale: {shift: 30}, batch_norm"),
         ([137, 2, 1], "conv: {out: 141, kernel: [2, 1]}"),
         ([32, 3, 3], "conv: {out: 32, kernel: 3, padding: 1, groups: 32}"),
     ])

@@ -236,10 +236,13 @@ impl Import {
         tensors.map(|(name, tensor)| (name.as_str(), &tensor.dims[..]))
     }
 
-    /// Of one stored tensor, if it can be read.
-    pub fn values(&self, name: &str) -> Option<Vec<f32>> {
-        let (_, tensor) = self.reference.get()?.tensors.iter().find(|(own, _)| own == name)?;
-        tensor.floats().ok()
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        let read = || {
+            let mut tensors = self.reference.get().into_iter().flat_map(|reading| &reading.tensors);
+            let (_, stored) = tensors.find(|(own, _)| own == name).context("one of them is missing")?;
+            anyhow::Ok(Tensor { shape: stored.dims.clone(), values: stored.floats()? })
+        };
+        read().with_context(|| format!("cannot read the weights of {}", self.path.display()))
     }
 
     pub fn weights(&self) -> Result<Weights> {

@@ -24,7 +24,10 @@ const TALL: u16 = 14;
 
 pub fn draw(state: &State, area: Rect, capabilities: Capabilities, buffer: &mut Buffer) {
     let graph = state.graph();
-    let diagram = Diagram::new(graph);
+    let diagram = match state.cells().timing.filter(|_| state.shows_times()) {
+        Some(timing) => Diagram::with_cost(graph, "time", |id| timing.both_ways(id..id + 1)),
+        None => Diagram::new(graph),
+    };
     let inner = area.inner(Margin::new(2, 1));
     let item = state.views.network.outline.selected;
     let is_whole = item == Item::Scope(ROOT);

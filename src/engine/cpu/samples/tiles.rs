@@ -1,24 +1,9 @@
-//! The register tiles in which every convolution spends its time. The private methods share `run`'s condition.
+//! The register tiles in which these convolutions spend their time. The private methods share `run`'s condition.
 
-use super::buffers::{Floats, Vectors};
-use super::lanes::{Isa, Lanes, sums};
+use crate::engine::cpu::buffers::{Floats, Vectors};
+use crate::engine::cpu::lanes::{Isa, Lanes, sums};
+use crate::engine::cpu::pixels::{Column, Tap};
 use crate::engine::plan::PANEL;
-
-/// One pixel of one block: where it reads from and where it writes, in vectors.
-#[derive(Debug, Clone, Copy)]
-pub struct Column {
-    pub from: u32,
-    pub to: u32,
-}
-
-/// One tap that a set of columns shares.
-#[derive(Debug, Clone, Copy)]
-pub struct Tap {
-    /// Added to a column's `from`. It wraps when it is negative.
-    pub from: usize,
-    /// Where the tap's weights start within a panel.
-    pub weights: usize,
-}
 
 /// Reads the weights in their stored order: the forward pass.
 pub const FORWARD: u8 = 0;
@@ -33,6 +18,7 @@ pub struct Product<'a, S: Isa> {
     pub from: Vectors<S>,
     pub to: Vectors<S>,
     pub weights: Floats,
+    pub tap_len: usize,
     pub panel_len: usize,
     pub depth: usize,
     pub channels: usize,
@@ -71,7 +57,7 @@ impl<S: Isa> Product<'_, S> {
     pub unsafe fn run<const MODE: u8>(&self) {
         macro_rules! tile {
             ($width:literal, $start:expr) => {
-                self.from.simd.vectorize(
+                self.from.simd.enabled(
                     #[inline(always)]
                     || unsafe { self.all_columns::<MODE, $width>($start) },
                 )
@@ -121,7 +107,7 @@ impl<S: Isa> Product<'_, S> {
                 for c in 0..C {
                     let weight = zero.all(unsafe { $weights.get(c * $stride) });
                     for p in 0..P {
-                        totals[p][c] = x[p].mul_add(weight, totals[p][c]);
+                        totals[p][c].accumulate(x[p], weight);
                     }
                 }
             };
@@ -130,7 +116,7 @@ impl<S: Isa> Product<'_, S> {
             for p in 0..P {
                 from[p] = self.from.at(columns[p].from as usize).at(tap.from);
             }
-            let mut weights = self.weights.at(tap.weights);
+            let mut weights = self.weights.at(tap.number * self.tap_len);
             if MODE == DEPTHWISE {
                 for c in 0..C {
                     let weight = zero.all(unsafe { weights.get(c) });
@@ -188,7 +174,7 @@ impl<S: Isa> Correlation<'_, S> {
     pub unsafe fn run(&self) {
         macro_rules! tile {
             ($width:literal, $start:expr) => {
-                self.x.simd.vectorize(
+                self.x.simd.enabled(
                     #[inline(always)]
                     || unsafe { self.all_inputs::<$width>($start) },
                 )
@@ -229,6 +215,10 @@ impl<S: Isa> Correlation<'_, S> {
         for column in self.columns {
             let x_row = self.x.at(column.from as usize);
             let dy_row = self.dy.at(column.to as usize);
+            if DIAGONAL {
+                // So little arithmetic cannot hide the wait for the next panel.
+                x_row.at(PANEL).prefetch(C);
+            }
             let mut x = [zero; I];
             for i in 0..I {
                 x[i] = unsafe { x_row.get(i) };
