@@ -122,7 +122,7 @@ impl State {
         let model = self.bench.shown.spec.model.clone();
         if let Some(path) = edited {
             if !model.paths().contains(&path) {
-                self.effects.push(Effect::Watch(vec![path.clone()]));
+                self.effects.push(Effect::Watch(vec![path.clone()], None));
             }
             let is_code = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py"));
             self.bench.edited_copy = (!is_code).then(|| path.to_string_lossy().into_owned());
@@ -204,7 +204,7 @@ impl State {
         let columns = std::mem::take(&mut self.views.network.outline.columns);
         self.views.network.outline = Outline::new(self.graph());
         self.views.network.outline.columns = columns;
-        self.effects.push(Effect::Watch(self.bench.shown.spec.model.paths()));
+        self.effects.push(Effect::watch(&self.bench.shown.spec.model));
         self.say_notes(&[]);
         self.after_change();
     }
@@ -235,7 +235,7 @@ impl State {
         if let Some(course) = &mut self.course {
             course.forget_bookmarks();
         }
-        self.effects.push(Effect::Watch(model.paths()));
+        self.effects.push(Effect::watch(model));
         if saved.is_none() {
             self.footer.add(&format!("reloaded {}", text::plain(&model.location)));
         }

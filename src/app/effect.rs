@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crossterm::event::KeyEvent;
 
@@ -27,8 +28,8 @@ pub enum Opening {
 pub enum Effect {
     /// It runs any code that is named, so only what the user has named may go here.
     Open(Named, Opening),
-    /// Reload the model whenever one of these files changes.
-    Watch(Vec<PathBuf>),
+    /// Reload the model whenever one of these files changes, or at once if one has since the model was read.
+    Watch(Vec<PathBuf>, Option<SystemTime>),
     /// Load a run's data, to learn its channels and classes.
     LoadData(RunSpec),
     Estimate(Arc<Graph>, Settings),
@@ -121,4 +122,10 @@ pub struct Found {
     pub save: Option<PathBuf>,
     /// Whether this program may carry it on, once no other is training it.
     pub may_resume: bool,
+}
+
+impl Effect {
+    pub(super) fn watch(model: &Model) -> Self {
+        Self::Watch(model.paths(), model.read_at)
+    }
 }

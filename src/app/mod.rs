@@ -62,7 +62,7 @@ impl State {
         let bench = Workbench::new(spec)?;
         let mut state = Self {
             views: Views::new(&bench.shown.network.graph),
-            effects: vec![Effect::Watch(bench.shown.spec.model.paths())],
+            effects: vec![Effect::watch(&bench.shown.spec.model)],
             bench,
             draft: Draft::default(),
             runs: Runs::default(),

@@ -18,6 +18,7 @@ mod tuning;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 pub use contents::layers as digest_layers;
@@ -86,6 +87,8 @@ pub struct Model {
     /// The file that gives its layers, if the user named one.
     file: Option<PathBuf>,
     is_built_in: bool,
+    /// When its files began to be read, if the user named it.
+    pub read_at: Option<SystemTime>,
     /// Changes to its layers that are in none of its files.
     edits: Vec<Edit>,
     described: edits::Described,
@@ -138,6 +141,7 @@ impl Model {
             source,
             file: None,
             is_built_in: false,
+            read_at: None,
             edits: Vec::new(),
             described: Default::default(),
             weights: None,

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 
@@ -53,10 +54,12 @@ impl Named {
     /// [`Model::open`], which also runs any code that it names. So it is only for what the user has typed. `say` hears of
     /// each slow stage.
     pub fn open(&self, say: &dyn Fn(&str)) -> Result<Model> {
-        match Code::parse(&self.location) {
-            Some(code) => self.run(&code, say).with_context(|| format!("cannot open {}", self.location)),
-            None => Model::open(&self.location, self.weights.as_deref()),
-        }
+        let read_at = Some(SystemTime::now());
+        let model = match Code::parse(&self.location) {
+            Some(code) => self.run(&code, say).with_context(|| format!("cannot open {}", self.location))?,
+            None => Model::open(&self.location, self.weights.as_deref())?,
+        };
+        Ok(Model { read_at, ..model })
     }
 
     fn run(&self, code: &Code, say: &dyn Fn(&str)) -> Result<Model> {

@@ -11,6 +11,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 pub use comeback::Comeback;
@@ -79,6 +80,8 @@ pub struct Runtime {
     state_folder: Option<StateFolder>,
     diary: Option<Diary>,
     watch: Option<Watch>,
+    /// When the newest model was read.
+    last_read: Option<SystemTime>,
     following: Option<Watch>,
     inspector: Option<mpsc::Sender<Question>>,
     estimator: Latest<(Arc<Graph>, Settings)>,
@@ -113,6 +116,7 @@ impl Runtime {
             state_folder: state,
             diary: None,
             watch: None,
+            last_read: None,
             following: None,
             inspector: None,
             estimator,
@@ -164,7 +168,7 @@ impl Runtime {
         match effect {
             Effect::Terminal(effect) => return Some(effect),
             Effect::Open(named, why) => self.open(named, why),
-            Effect::Watch(paths) => self.watch = (!paths.is_empty()).then(|| Watch::files(paths, self.mail.clone())),
+            Effect::Watch(paths, read_at) => self.watch_files(paths, read_at),
             Effect::LoadData(spec) => self.load_data(spec),
             Effect::Estimate(graph, settings) => self.estimator.put((graph, settings)),
             Effect::Discard(shown) => self.discarder.put(shown),

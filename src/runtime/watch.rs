@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use itertools::Itertools;
 
@@ -41,7 +41,7 @@ impl Watch {
         Self { _alive: alive }
     }
 
-    pub fn files(paths: Vec<PathBuf>, mail: Mail) -> Self {
+    fn files(paths: Vec<PathBuf>, read_at: Option<SystemTime>, mail: Mail) -> Self {
         // Opening a file, unlike asking for its metadata, makes NFS check with the server.
         let stamp = |path: &PathBuf| {
             std::fs::File::open(path)
@@ -50,6 +50,12 @@ impl Watch {
                 .ok()
         };
         let mut seen = paths.iter().map(stamp).collect_vec();
+        // Python can take seconds over a model, and a file may be saved meanwhile.
+        let meanwhile = read_at.map(|read_at| read_at..SystemTime::now());
+        let mut saves = seen.iter().filter_map(|stamp| stamp.as_ref()?.0);
+        if meanwhile.is_some_and(|meanwhile| saves.any(|saved| meanwhile.contains(&saved))) {
+            mail.send(Event::FilesChanged);
+        }
         Self::every(FILES_EVERY, move || {
             let now = paths.iter().map(stamp).collect_vec();
             if std::mem::replace(&mut seen, now) != seen {
@@ -79,6 +85,13 @@ fn pass_on(id: RunId, follower: &mut Follower, liveness: &mut Liveness, mail: &M
 }
 
 impl Runtime {
+    pub(super) fn watch_files(&mut self, paths: Vec<PathBuf>, read_at: Option<SystemTime>) {
+        // A model that is brought back is wanted as it was.
+        let fresh = read_at.filter(|_| read_at > self.last_read);
+        self.last_read = self.last_read.max(read_at);
+        self.watch = (!paths.is_empty()).then(|| Watch::files(paths, fresh, self.mail.clone()));
+    }
+
     /// Shows the runs below `roots` as they grow, and any that appear there later.
     pub fn follow_folders(&mut self, roots: Vec<PathBuf>) {
         let mail = self.mail.clone();

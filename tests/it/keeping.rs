@@ -171,13 +171,16 @@ fn a_long_run_is_kept_unasked_and_a_signal_costs_nothing() {
     let scratch = with_net();
     scratch.run("train net.yaml --steps 5");
     assert!(each(&scratch, "runs", "status").is_empty());
+    let start = std::time::Instant::now();
     let mut child =
         spawn(&scratch, "train lenet5 --threads 1 --steps 100000000 --schedule constant --save w.safetensors");
     eventually(|| "a kept run".into(), || each(&scratch, "runs", "status") == ["running"]);
+    // The ten seconds include validation, which a run's own `seconds` leave out.
+    assert!(start.elapsed().as_secs() >= 10);
     kill_process(Pid::from_child(&child), Signal::HUP).unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(129));
     let kept = &scratch.json("runs")["runs"][0];
-    assert!(kept["status"] == "stopped" && kept["seconds"].as_f64().unwrap() >= 10.0);
+    assert_eq!(kept["status"], "stopped");
     let steps = kept["losses"].as_array().unwrap().len() + 5;
     scratch.run(&format!("train --resume {} --steps {steps}", kept["folder"]));
     assert_eq!(each(&scratch, "runs", "status"), ["finished"]);

@@ -14,6 +14,7 @@ if [ ! -f "$name" ]; then
   echo "{\"error\": \"ModuleNotFoundError: No module named '$name'\"}"
   exit
 fi
+if [ -f next.py ]; then sleep 0.1; cat next.py > mine.py; rm next.py; fi
 cp "$name" "$(echo "$2" | sed 's/.*"output":"\([^"]*\)".*/\1/')"
 echo "{\"own\": [\"$PWD/helper.py\"], \"libraries\": []}"
 "#;
@@ -100,4 +101,13 @@ fn the_explorer_reloads_a_saved_file_and_keeps_the_last_good_network() {
     pty.expect("61,196");
     scratch.write("helper.py", ".missing");
     pty.expect("No module named 'b.missing'").expect("61,196");
+}
+
+#[test]
+fn a_save_while_python_works_is_not_missed() {
+    let scratch = scratch();
+    scratch.write("next.py", "b");
+    let cache = scratch.path("cache");
+    let environment = [("CNN_TUI_PYTHON", "./python"), ("XDG_CACHE_HOME", cache.to_str().unwrap())];
+    launch(&scratch, BINARY, "mine.py:Net", &environment).expect("61,196");
 }

@@ -255,7 +255,7 @@ fn an_export_is_the_pane_in_focus_or_nothing() {
     pty.press("2:export tree.svg\r", "this pane is no chart");
     pty.press("3:focus spread\rW\r", "wrote chart.svg");
     assert!(scratch.read("chart.svg").contains("Activation spread"));
-    pty.press("4:focus maps\r:export maps.svg\r", "this pane has no export");
+    pty.press("4:focus maps\r", "Maps of").press(":export maps.svg\r", "end the name with .png");
     pty.press("5:focus confusion\r", "right of 1024").press("W\r", "wrote confusion.svg");
     assert!(scratch.read("confusion.svg").contains("1,024 images"));
     assert!(!scratch.path("tree.svg").exists() && !scratch.path("maps.svg").exists());

@@ -155,7 +155,7 @@ impl State {
             self.bench.shown = shown;
             self.bench.edited_copy = None;
             self.bench.fault = None;
-            self.effects.push(Effect::Watch(bookmark.spec.model.paths()));
+            self.effects.push(Effect::watch(&bookmark.spec.model));
         }
         self.bench.baseline = bookmark.baseline.clone();
         self.bench.is_live = bookmark.is_live;

@@ -157,6 +157,10 @@ impl<'a, S: Isa> Executor<'a, S> {
         let since = |start: Option<Instant>| start.map_or(Duration::ZERO, |start| start.elapsed());
         let mut index = 0;
         while index < steps.len() {
+            if matches!(steps[index], Step::Probe { .. }) && !self.pass.probe {
+                index += 1;
+                continue;
+            }
             let start = now();
             let mut fused_time = Duration::ZERO;
             if let Tables::Conv { method, is_fused: true } = &tables[index] {
@@ -211,8 +215,7 @@ impl<'a, S: Isa> Executor<'a, S> {
                 }
                 (Step::Derive(derived), _) => self.derive(derived, false),
                 (Step::DeriveBackward(derived), _) => self.derive(derived, true),
-                (&Step::Probe { x, slot }, _) if self.pass.probe => self.probe(x, slot),
-                (Step::Probe { .. }, _) => {}
+                (&Step::Probe { x, slot }, _) => self.probe(x, slot),
                 (Step::Dropout(_) | Step::Lrn { .. } | Step::LrnBackward { .. }, _)
                 | (Step::Sets(_) | Step::SetsBackward { .. }, _) => match self.plan.layout.has_channels_in_lanes() {
                     true => self.one_value_at_a_time().step_across_channels(step),
