@@ -226,7 +226,10 @@ def sources() -> dict[str, list[str]]:
         own = {file for file in opened if any(home in Path(file).parents for home in homes)}
         own |= {vars(module).get("__file__") or "" for module in list(sys.modules.values()) if inspect.ismodule(module)}
     versions = [sys.modules.get(f"{library}.version") for library in ["torch", "torchvision", "timm"]]
-    return {"own": sorted(filter(is_users, own)), "libraries": [module.__file__ for module in versions if module and module.__file__]}
+    return {
+        "own": sorted(filter(is_users, own)),
+        "libraries": [module.__file__ for module in versions if module and module.__file__],
+    }
 
 
 def main() -> None:
