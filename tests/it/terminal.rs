@@ -339,6 +339,8 @@ fn an_edit_trains_beside_the_baseline_comes_back_after_a_kill_and_saves_into_its
     let memento = scratch.state_home().join("cnn-tui/explorer.json");
     let has_all = || std::fs::read_to_string(&memento).is_ok_and(|text| text.contains("run-003"));
     eventually(|| "the explorer's place".into(), has_all);
+    // Another thread writes the run's folder.
+    eventually(|| "the third run's folder".into(), || scratch.path("runs/run-003/run.json").exists());
     pty.signal(Signal::KILL);
     pty.status();
 
