@@ -1,5 +1,6 @@
 //! The threads that wait for keys, signals and the end of the connection.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
@@ -31,6 +32,7 @@ pub struct Keyboard {
     /// Held by whoever may read the terminal: the key thread, or an editor.
     turn: Arc<Mutex<Option<Question>>>,
     answered: Arc<Condvar>,
+    is_given_up: Arc<AtomicBool>,
 }
 
 /// Blocks until the terminal has one of `events`, and says whether it is still there.
@@ -45,11 +47,15 @@ impl Keyboard {
     pub fn forward_keys(&self, sender: Sender<Input>) {
         let turn = self.turn.clone();
         let answered = self.answered.clone();
+        let is_given_up = self.is_given_up.clone();
         let hang_up = sender.clone();
         thread::spawn(move || {
             let send = |event| _ = sender.send(Input::Message(Message::Event(event)));
             while wait_for(PollFlags::IN) {
                 let mut turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
+                if is_given_up.load(Ordering::Relaxed) {
+                    return;
+                }
                 turn.take_if(|question| question.asked.elapsed() > LISTENING);
                 match &mut *turn {
                     Some(question) => listen(&mut question.answer, send),
@@ -81,6 +87,11 @@ impl Keyboard {
         let left = turn.as_ref().map_or(Duration::ZERO, |question| WAITING.saturating_sub(question.asked.elapsed()));
         let _turn = self.answered.wait_timeout_while(turn, left, |question| question.is_some());
         borrower()
+    }
+
+    /// Reads no more keys. What is typed while the runs are being stored is meant for the shell.
+    pub fn give_up(&self) {
+        self.lend(|| self.is_given_up.store(true, Ordering::Relaxed));
     }
 
     /// Passes signals on. Ctrl-C in an editor reaches this program too, and is not meant for it.

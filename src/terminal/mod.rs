@@ -99,7 +99,8 @@ pub fn explore(
     // Only writing to the terminal can fail, and it does so when the connection has dropped.
     let exit = explorer.run(&inputs).unwrap_or(Exit::Signal(SIGHUP));
     let Explorer { state, runtime, screen, keyboard, .. } = explorer;
-    keyboard.lend(|| drop(screen));
+    keyboard.give_up();
+    drop(screen);
     match exit {
         Exit::Detached => runtime.detach(state)?,
         Exit::Quit | Exit::Signal(_) => runtime.finish(state),
